@@ -1,0 +1,3 @@
+from kchurn.cli import main
+
+main()

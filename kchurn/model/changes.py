@@ -1,0 +1,82 @@
+"""One write: what changed, and who changed it."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from kchurn.model.paths import Path
+from kchurn.model.resources import ObjectKey
+
+Action = Literal["update", "create", "delete"]
+Certainty = Literal["certain", "likely", "unknown"]
+Op = Literal["added", "removed", "changed", "reordered", "truncated", "unchanged"]
+Scope = Literal["annotations", "labels", "metadata", "status", "content", "mixed", "bookkeeping", "unseen", "noop"]
+
+ABSENT = b""
+
+
+class Edit(NamedTuple):
+    """A changed field. Its values are JSON, or ABSENT."""
+
+    path: Path
+    op: Op
+    old: bytes
+    new: bytes
+
+
+class Writer(Struct, frozen=True, gc=False, cache_hash=True):
+    manager: str | None = None
+    operation: str | None = None
+    subresource: str | None = None
+    certainty: Certainty = "unknown"
+    reason: str | None = None
+    user: str | None = None
+    pod: str | None = None
+
+    @property
+    def name(self) -> str | None:
+        return self.user or self.manager
+
+
+class Shape(Struct, frozen=True, gc=False, cache_hash=True):
+    """All that repeats when a write repeats. Counts and histories are kept by shape."""
+
+    action: Action
+    writer: Writer
+    scope: Scope = "unseen"
+    paths: tuple[Path, ...] = ()
+    expected: bool = False
+
+
+class Change(Struct, gc=False):
+    time: float
+    key: ObjectKey
+    shape: Shape
+    size_bytes: int  # 0 where the whole object was not seen
+    edits: tuple[Edit, ...] | list[Edit] = ()
+    owner: ObjectKey | None = None
+    since_seconds: float | None = None  # since the previous write, if that was seen as it happened
+    late: bool = False  # its time says little, so it feeds no timing rule
+
+
+class DiffLine(Struct, frozen=True, omit_defaults=True):
+    path: str
+    op: Op
+    old: Any
+    new: Any
+    line: int | None = None  # within multi-line text
+
+
+def scope_of(paths: Iterable[Path]) -> Scope:
+    scopes: set[Scope] = set()
+    for path in paths:
+        if path[0] != "metadata":
+            scopes.add("status" if path[0] == "status" else "content")
+        elif path[1:2] == ("annotations",):
+            scopes.add("annotations")
+        else:
+            scopes.add("labels" if path[1:2] == ("labels",) else "metadata")
+    if len(scopes) == 1:
+        return scopes.pop()
+    return "metadata" if scopes <= {"annotations", "labels", "metadata"} else "mixed"

@@ -1,0 +1,31 @@
+"""What a manager's name stands for. The client chooses it, so these are conventions and no proof."""
+
+import re
+
+_MEANINGS = {
+    "kube-controller-manager": "any of the built-in controllers (deployment, endpoints, mirroring, HPA and more)",
+    "kube-apiserver": "the API server's own controllers",
+    "kube-scheduler": "the scheduler",
+    "kubelet": "the kubelet of a node; every node uses this name",
+    "k3s.*|rke2.*": "any part of the distribution's single binary: controllers, scheduler or kubelet",
+    "manager": "the default binary name of kubebuilder and operator-sdk: it could be any such operator",
+    "Go-http-client": "a Go program that set no User-Agent: it could be any of them",
+    "OpenAPI-Generator|Swagger-Codegen": "a generated client (often Python's) that set no name: it could be any script",
+    "main|app|controller|operator|unknown|python-requests|curl|node-fetch|okhttp|fabric8-kubernetes-client": (
+        "a default name that many programs share; an audit log tells them apart"
+    ),
+    "kubectl.*": "someone, or a script, running kubectl",
+    "helm": "the Helm command, or a program that embeds it",
+    "helm-controller|kustomize-controller|source-controller": "Flux",
+    "argocd.*": "Argo CD, applying what is in Git",
+    "Patroni": "Patroni, which keeps PostgreSQL's leader lock in this object",
+    "cainjector|cert-manager.*": "cert-manager",
+    "keda.*": "KEDA, the event-driven autoscaler",
+    "cluster-autoscaler": "the cluster autoscaler",
+    "ancient-changes": "no client: old entries that the API server merged",
+    "before-first-apply": "no client: fields that were there before the first server-side apply",
+}
+
+
+def meaning(manager: str | None) -> str | None:
+    return next((text for pattern, text in _MEANINGS.items() if re.fullmatch(pattern, manager or "")), None)

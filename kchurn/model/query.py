@@ -1,0 +1,44 @@
+"""What a view asks of the pipeline."""
+
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from kchurn.model.resources import ObjectKey
+
+Sort = Literal["writes", "bytes", "name"]
+GroupBy = Literal["object", "resource", "namespace", "writer", "field", "owner"]
+
+
+class Query(Struct, frozen=True):
+    top: int = 20
+    sort: Sort = "writes"
+    group_by: GroupBy = "object"
+    ignore: tuple[str, ...] = ()  # globs of field paths
+    hidden: tuple[ObjectKey, ...] = ()
+    text: str = ""  # a filter
+    in_group: tuple[GroupBy, str] | None = None
+    in_finding: str | None = None
+    only: ObjectKey | None = None
+    only_target: bool = False  # as `only`, with the object that the command line named, if any
+    fold_expected: bool = False
+    report: bool = True  # with each row's diffs, and after judging all that is waiting
+    keep: ObjectKey | str | None = None  # the row or group under the cursor, included whatever its rank
+    detail: ObjectKey | None = None
+    with_yaml: bool = False
+
+    def asks_for_same_rows(self, other: "Query") -> bool:
+        return self == structs.replace(
+            other, top=self.top, keep=self.keep, detail=self.detail, with_yaml=self.with_yaml
+        )
+
+    def terms(self) -> list[str]:
+        """The filter's words. A row must have each, and none of those that start with `!`."""
+        return self.text.lower().split()
+
+
+class Control(Struct, frozen=True):
+    """A request to change what the collector does."""
+
+    verb: Literal["reset", "play", "pause", "speed", "seek", "skip"]
+    amount: float = 0  # a factor for the speed, a share of the file to seek to, or steps to skip

@@ -1,0 +1,70 @@
+"""What the flags asked for."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kchurn.model.events import KubeProxy, SecretsMode
+
+MIB = 1 << 20
+DEFAULT_WINDOW_SECONDS = 300.0
+
+
+class Login(Struct, frozen=True):
+    kubeconfig: str | None = None
+    context: str | None = None
+    cluster: str | None = None
+    user: str | None = None
+    server: str | None = None
+    token: str | None = None
+    as_user: str | None = None
+    as_groups: tuple[str, ...] = ()
+    certificate_authority: str | None = None
+    insecure: bool = False
+    request_timeout_seconds: float | None = None
+
+
+class Selection(Struct, frozen=True):
+    namespaces: tuple[str, ...] = ()
+    all_namespaces: bool = False
+    selector: str | None = None
+    resources: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    target: tuple[str, str] | None = None  # a resource as it was spelt, and a name
+    secrets: SecretsMode = "none"
+    metadata_only: bool = False
+    metrics: bool = True
+    list_budget_bytes: int = 200_000_000
+
+
+class Moment(Struct, frozen=True):
+    """A place in a file, as `--since` and `--until` give it."""
+
+    counted_from: Literal["epoch", "start", "end", "midnight"]
+    seconds: float
+
+    def within(self, start: float, end: float) -> float:
+        if self.counted_from == "midnight":
+            same_day = start - start % 86400 + self.seconds
+            return same_day + 86400 if same_day < start and same_day + 86400 <= end else same_day
+        return {"epoch": self.seconds, "start": start + self.seconds, "end": end - self.seconds}[self.counted_from]
+
+
+class Files(Struct, frozen=True):
+    recording: str | None = None
+    audit_logs: tuple[str, ...] = ()
+    demo: bool = False
+    since: Moment | None = None
+    until: Moment | None = None
+
+
+class Settings(Struct, frozen=True):
+    login: Login = Login()
+    selection: Selection = Selection()
+    files: Files | None = None  # None: the cluster
+    window_seconds: float | None = None  # None: the whole run
+    max_memory_bytes: int = 1024 * MIB
+    kube_proxy: KubeProxy | None = None
+    redact: bool = False
+    verbose: bool = False
+    log_file: str | None = None

@@ -1,0 +1,241 @@
+"""What every view draws. As JSON it is a contract: add fields, rename none.
+
+A field with a default is for the screen, and is left out of the JSON.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from kchurn.model.changes import Action, Certainty, DiffLine, Scope
+from kchurn.model.events import WatchDetail, WatchState
+from kchurn.model.findings import Finding
+from kchurn.model.resources import ObjectKey
+
+SCHEMA_VERSION = 1
+
+
+def instant(time: float) -> datetime:
+    return datetime.fromtimestamp(round(time, 3), UTC)
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Source(Part, frozen=True):
+    origin: str
+    context: str
+    server_version: str | None
+    namespaces: tuple[str, ...]
+    selector: str | None
+    named_resources: tuple[str, ...]
+    target: ObjectKey | None
+    redacted: bool
+
+
+class Window(Part, frozen=True):
+    start: datetime
+    end: datetime
+    seconds: float
+    cut_short: bool
+
+
+class Totals(Part, frozen=True):
+    updates: int
+    creates: int
+    deletes: int
+    bytes: int | None
+    expected: int  # writes to expected rows
+    expected_objects: int
+    ignored: int  # writes that hiding and ignoring took out of the ranking
+    objects: int  # rows that the query matched, before `top` cut them
+
+    @property
+    def writes(self) -> int:
+        return self.updates + self.creates + self.deletes
+
+
+class WatchCoverage(Part, frozen=True):
+    resource: str
+    namespace: str | None
+    state: WatchState
+    detail: WatchDetail | None
+    gaps: int
+    reason: str | None
+
+
+class OwnLoad(Part, frozen=True):
+    requests: int
+    connections: int
+    received_bytes: int
+
+
+class Coverage(Part, frozen=True):
+    complete: bool
+    resources: list[WatchCoverage]
+    objects: int  # whose present version is known
+    notices: dict[str, str]
+    load: OwnLoad | None
+
+
+class FieldCount(Part, frozen=True):
+    path: str
+    changes: int
+    leaf: str = ""
+
+
+class WriterCount(Part, frozen=True):
+    manager: str | None
+    operation: str | None
+    subresource: str | None
+    updates: int
+    creates: int
+    deletes: int
+    certainty: Certainty  # the weakest among its updates
+    reason: str | None
+    user: str | None
+    pod: str | None
+    last_write: datetime
+
+    @property
+    def writes(self) -> int:
+        return self.updates + self.creates + self.deletes
+
+
+class RecentChange(Part, frozen=True):
+    time: datetime
+    action: Action
+    scope: Scope | None
+    manager: str | None
+    certainty: Certainty
+    reason: str | None
+    user: str | None
+    diff: list[DiffLine]
+
+
+class Cost(Part, frozen=True):
+    bytes_per_minute: float | None
+    watchers: float | None  # that receive a write to this resource, measured
+    kube_proxy: dict[str, Any] | None
+
+
+class Counters(Part, frozen=True):
+    updates: int
+    creates: int
+    deletes: int
+    per_minute: float
+    bytes: int | None
+    expected: bool
+    annotation_only: bool
+    scopes: dict[Scope, int]
+    fields: list[FieldCount]
+    writers: list[WriterCount]
+
+    @property
+    def writes(self) -> int:
+        return self.updates + self.creates + self.deletes
+
+
+class Row(Counters, frozen=True):
+    resource: str
+    kind: str
+    namespace: str | None
+    name: str
+    owner: str
+    follows: str | None  # what moves first, if this only follows
+    patterns: list[str]
+    cost: Cost
+    recent_changes: list[RecentChange]
+    trend: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(self.resource, self.namespace, self.name)
+
+
+class Group(Counters, frozen=True):
+    key: str
+    object_count: int
+    trend: tuple[int, ...] = ()
+
+
+class RequestRate(Part, frozen=True):
+    resource: str
+    verb: str
+    code: int | None
+    count: int
+    per_second: float
+
+
+class TargetRate(RequestRate, frozen=True):
+    namespace: str | None
+    name: str | None
+
+
+class ClientRate(Part, frozen=True):
+    user: str
+    impersonated_user: str | None
+    user_agent: str
+    pod: str | None
+    source_address: str | None
+    requests: int
+    per_second: float
+    noop_writes: int
+    verbs: dict[str, int]
+    codes: dict[str, int]
+    targets: list[TargetRate]
+
+
+class Ownership(Part, frozen=True):
+    manager: str
+    operation: str
+    subresource: str | None
+    time: str | None
+    fields: list[str]
+
+
+class FieldValues(Part, frozen=True):
+    path: str
+    values: list[tuple[Any, str | None]]  # oldest first, each with who set it
+
+
+class Detail(Part, frozen=True):
+    row: Row
+    values: list[FieldValues]
+    owners: list[Ownership]
+    yaml: str | None
+
+
+class Timeline(Part, frozen=True):
+    step_seconds: float
+    writes: tuple[int, ...]  # less the expected ones; the last is now
+
+
+class Replay(Part, frozen=True):
+    start: float
+    end: float
+    position: float
+    speed: float
+    playing: bool
+    demo: bool
+
+
+class Snapshot(Part, frozen=True):
+    schema_version: int
+    source: Source
+    window: Window
+    totals: Totals
+    coverage: Coverage
+    objects: list[Row]
+    groups: list[Group]
+    findings: list[Finding]
+    kube_proxy: dict[str, Any] | None
+    requests: list[RequestRate] | None
+    clients: list[ClientRate] | None
+    loading: str | None = None  # set until counting starts
+    looked_seconds: float = 0
+    timeline: Timeline | None = None
+    detail: Detail | None = None
+    replay: Replay | None = None
