@@ -1,0 +1,65 @@
+"""Which item of an old list is which item of the new one."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Raw
+
+from kchurn.model.changes import ABSENT
+from kchurn.model.jsontext import MAP, decode, value
+from kchurn.model.paths import Item
+
+# Keys by API convention, the most telling first. One is used only if every item has it, and no two the same.
+KEYS = ("mountPath", "name", "type", "ip", "addresses", "key", "id", "uid", "containerPort", "port", "address", "host")
+
+Keyed = dict[Item, bytes]
+
+
+def key_text(key: Any) -> str:
+    if isinstance(key, list):
+        return ",".join(map(key_text, key))
+    return str(key).lower() if isinstance(key, bool) else str(key)
+
+
+@lru_cache(8192)
+def _item(name: str, raw: bytes) -> Item:
+    return ((name, key_text(value(raw))[:253]),)
+
+
+def by_key(old: list[bytes], new: list[bytes], declared: Callable[[], tuple[str, ...]]) -> tuple[Keyed, Keyed] | None:
+    """Two lists of maps by their items' keys. `declared` gives the schema's keys, for when no usual one fits."""
+    fields = {item: decode(MAP, item) for item in {*old, *new}}
+    sample = fields[(new or old)[0]]
+
+    def keyed(key_of: Callable[[dict[str, Raw]], Item]) -> tuple[Keyed, Keyed] | None:
+        keys = {item: key_of(found) for item, found in fields.items()}
+        before, after = {keys[item]: item for item in old}, {keys[item]: item for item in new}
+        unique = len(before) == len(old) and len(after) == len(new)
+        return (before, after) if unique and all(keys.values()) else None
+
+    for name in KEYS:
+        if name in sample and (found := keyed(lambda item: _item(name, bytes(item[name])) if name in item else ())):  # noqa: B023
+            return found
+    names = declared()
+    return keyed(lambda item: tuple(_item(name, bytes(item[name]))[0] for name in names if name in item))
+
+
+def by_position(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int, bytes, bytes]]:
+    """Pairs, in order, the items that are not in both lists."""
+    gone, come = _unmatched(old, new), _unmatched(new, old)
+    for (_, before), (index, after) in zip(gone, come, strict=False):
+        yield index, before, after
+    yield from ((index, item, ABSENT) for index, item in gone[len(come) :])
+    yield from ((index, ABSENT, item) for index, item in come[len(gone) :])
+
+
+def _unmatched(items: list[bytes], others: list[bytes]) -> list[tuple[int, bytes]]:
+    spare = Counter(others)
+    unmatched = []
+    for index, item in enumerate(items):
+        spare[item] -= 1
+        if spare[item] < 0:
+            unmatched.append((index, item))
+    return unmatched

@@ -1,0 +1,107 @@
+"""The last version of every object, compressed against a sibling."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import zstandard
+from msgspec import Struct
+
+from kchurn.model.resources import ObjectKey
+
+ENTRY_BYTES = 520  # a Version, its key and their strings
+MIN_PACKED_BYTES = 1000  # below this a codec costs more than it saves
+MAX_DICTIONARY_BYTES = 32_768
+MAX_CODECS = 64  # a few hundred KB each; further resources share one with no dictionary
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+
+
+class Version(Struct, gc=False):
+    key: ObjectKey
+    uid: str
+    version: str
+    seen: float
+    timely: bool  # seen as it was written
+    owner: ObjectKey | None
+    packed: bytes = b""  # empty once dropped
+
+
+class _Codec:
+    def __init__(self, sibling: bytes | None) -> None:
+        kind = zstandard.DICT_TYPE_RAWCONTENT
+        sample = zstandard.ZstdCompressionDict(sibling[:MAX_DICTIONARY_BYTES], dict_type=kind) if sibling else None
+        self.pack = zstandard.ZstdCompressor(level=1, dict_data=sample).compress
+        self.unpack = zstandard.ZstdDecompressor(dict_data=sample).decompress
+
+
+class Versions:
+    def __init__(self, budget_bytes: int) -> None:
+        self.budget_bytes = budget_bytes
+        self.held_bytes = 0
+        self.dropped = 0
+        self.forgetful: set[str] = set()  # resources of which whole entries were dropped
+        self.children: dict[ObjectKey, dict[str, int]] = {}  # how many of each resource an owner has
+        self._by_resource: defaultdict[str, dict[ObjectKey, Version]] = defaultdict(dict)
+        self._codecs: dict[str, _Codec] = {}
+        self._plain = _Codec(None)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_resource.values()))
+
+    def get(self, key: ObjectKey) -> Version | None:
+        return self._by_resource[key.resource].get(key)
+
+    def of(self, resource: str, namespace: str | None) -> Iterator[Version]:
+        return (v for v in list(self._by_resource[resource].values()) if namespace in (None, v.key.namespace))
+
+    def body(self, version: Version) -> bytes:
+        packed = version.packed
+        return self._codecs[version.key.resource].unpack(packed) if packed.startswith(_ZSTD_MAGIC) else packed
+
+    def put(self, version: Version, body: bytes) -> None:
+        resource = version.key.resource
+        if len(body) >= MIN_PACKED_BYTES:
+            if resource not in self._codecs:
+                self._codecs[resource] = _Codec(body) if len(self._codecs) < MAX_CODECS else self._plain
+            # The compressor's result keeps the allocation of its worst case, which a copy sheds.
+            body = bytes(memoryview(self._codecs[resource].pack(body)))
+        version.packed = body
+        old = self._by_resource[resource].get(version.key)
+        self._by_resource[resource][version.key] = version
+        self.held_bytes += len(body) + (-len(old.packed) if old else ENTRY_BYTES)
+        if not old or old.owner != version.owner:
+            self._count(version, 1)
+            if old:
+                self._count(old, -1)
+        if self.held_bytes > self.budget_bytes:
+            self._shed()
+
+    def remove(self, version: Version) -> None:
+        del self._by_resource[version.key.resource][version.key]
+        self.held_bytes -= ENTRY_BYTES + len(version.packed)
+        self._count(version, -1)
+
+    def drop_body(self, version: Version) -> None:
+        self.held_bytes -= len(version.packed)
+        version.packed = b""
+
+    def _count(self, version: Version, step: int) -> None:
+        if version.owner:
+            children = self.children.setdefault(version.owner, {})
+            children[version.key.resource] = children.get(version.key.resource, 0) + step
+            if not any(children.values()):
+                del self.children[version.owner]
+
+    def _shed(self) -> None:
+        """Goes down to four fifths of the budget, coldest first: bodies, and then whole entries."""
+        goal = self.budget_bytes * 0.8
+        coldest = sorted((v for held in self._by_resource.values() for v in held.values()), key=lambda v: v.seen)
+        for version in coldest[: len(coldest) * 9 // 10]:
+            if self.held_bytes > goal and version.packed:
+                self.dropped += 1
+                self.drop_body(version)
+        for version in coldest:
+            if self.held_bytes > goal:
+                self.dropped += bool(version.packed)
+                self.forgetful.add(version.key.resource)
+                self.remove(version)
