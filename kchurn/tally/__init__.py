@@ -1,0 +1,1 @@
+"""Many updates: rates, groups and bounded history. No I/O, no clock."""

@@ -1,0 +1,56 @@
+"""What is being watched, what is not, and why."""
+
+from kchurn.model.events import Load, WatchChanged
+from kchurn.model.snapshot import Coverage, OwnLoad, WatchCoverage
+
+
+class Watches:
+    def __init__(self) -> None:
+        self.lines: dict[tuple[str, str | None], WatchCoverage] = {}
+        self.context: dict[str, WatchChanged] = {}
+        self.sizes: dict[str, int] = {}
+        self.notices: dict[str, str] = {}
+        self.load: Load | None = None
+
+    def see(self, event: WatchChanged) -> None:
+        key = event.resource, event.namespace
+        if event.context:
+            self.context[event.resource] = event
+        elif event.state == "replaced":
+            self.lines.pop(key, None)
+        else:
+            gaps = event.gap + (self.lines[key].gaps if key in self.lines else 0)
+            self.lines[key] = WatchCoverage(*key, event.state, event.detail, gaps, event.reason)
+            if event.objects is not None:
+                self.sizes[event.resource] = event.objects
+
+    def note(self, topic: str, text: str | None) -> None:
+        if text:
+            self.notices[topic] = text
+        else:
+            self.notices.pop(topic, None)
+
+    def watching(self, resource: str, namespace: str | None) -> bool:
+        lines = (self.lines.get((resource, within)) for within in (None, namespace))
+        return any(line and line.state == "watching" for line in lines)
+
+    def covers(self, resource: str) -> bool:
+        """Whether a resource is watched in any namespace."""
+        return any(line.resource == resource and line.state == "watching" for line in self.lines.values())
+
+    def read_as_context(self, resource: str) -> bool:
+        return resource in self.context and self.context[resource].state != "forbidden"
+
+    def knows_all(self, resource: str, *, selected_by_label: bool) -> bool:
+        """Whether every object of a resource, in every namespace, was read in full."""
+        line: WatchChanged | WatchCoverage | None = None if selected_by_label else self.lines.get((resource, None))
+        if self.read_as_context(resource):
+            line = self.context[resource]
+        return bool(line and line.namespace is None and line.detail in ("full", "sampled"))
+
+    def coverage(self, objects: int, notices: dict[str, str]) -> Coverage:
+        lines = sorted(self.lines.values(), key=lambda line: (line.resource, line.namespace or ""))
+        whole = all(line.state in ("watching", "gone") and not line.gaps for line in lines)
+        load = OwnLoad(self.load.requests, self.load.connections, self.load.received_bytes) if self.load else None
+        narrowed = any(topic in self.notices for topic in ("namespace", "truncated", "unreadable"))
+        return Coverage(whole and not narrowed, lines, objects, self.notices | notices, load)

@@ -1,0 +1,53 @@
+"""Creates and deletes under one owner or name stem, where no single object is hot."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kchurn.changes.document import Document
+from kchurn.model.changes import Change, Writer
+from kchurn.model.resources import PODS, ObjectKey, stem
+from kchurn.tally.recent import Recent
+
+MAX_FAMILIES = 5000
+KEPT = 120
+
+
+class Life(NamedTuple):
+    time: float
+    key: ObjectKey
+    born: bool
+    writer: Writer
+    phase: str | None  # of a pod
+
+
+@dataclass(eq=False)
+class Family:
+    resource: str
+    owner: ObjectKey | None
+    stem: ObjectKey
+    first: float
+    lives: deque[Life] = field(default_factory=lambda: deque(maxlen=KEPT))
+    created: int = 0
+    deleted: int = 0
+
+
+class Families(Recent[tuple[str, ObjectKey, object], Family]):
+    def __init__(self) -> None:
+        super().__init__(MAX_FAMILIES)
+
+    def add(self, change: Change, document: Document | None) -> None:
+        key, born = change.key, change.shape.action == "create"
+        prefix = document and document.text("generateName").rstrip("-.")
+        named = ObjectKey(key.resource, key.namespace, f"{stem(prefix or key.name)}-*")
+        # A rollout deletes one revision and creates another: two families, neither with any turnover.
+        labels = (document and document.get("metadata", "labels")) or {}
+        revision = str([labels.get(name) for name in ("controller-revision-hash", "pod-template-hash")])
+        family = self.touch(
+            (key.resource, change.owner or named, revision),
+            lambda: Family(key.resource, change.owner, named, change.time),
+        )
+        phase = document.get("status", "phase") if document and key.resource == PODS else None
+        family.lives.append(Life(change.time, key, born, change.shape.writer, phase))
+        family.created += born
+        family.deleted += not born
