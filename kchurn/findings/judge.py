@@ -1,0 +1,208 @@
+"""Decides which rules run on what, and when. Their cost is bounded whatever the rate of events."""
+
+import heapq
+import logging
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from itertools import islice
+from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+from kchurn.findings import requests
+from kchurn.findings.board import Board
+from kchurn.findings.cause import REPEATS, Cause, causes
+from kchurn.findings.proxy import ProxyModel
+from kchurn.findings.rules import (
+    conntrack_scan,
+    event_flood,
+    fight,
+    flap,
+    growth,
+    heartbeat,
+    kube_proxy_sync,
+    no_change,
+    noop_writes,
+    read_loop,
+    recreate_loop,
+    regenerated,
+    rejected_writes,
+    reorder,
+    runaway,
+    self_trigger,
+    unwatched_writes,
+    volatile_text,
+    wave,
+)
+from kchurn.findings.verdict import Verdict
+from kchurn.tally.clients import Caller
+from kchurn.tally.history import Trace
+from kchurn.tally.memory import Memory
+from kchurn.tally.passes import WriteLog
+
+# A cause gets the first pattern that fits.
+FIELD_RULES: list[Callable[[Cause], Verdict | None]] = [
+    no_change.judge,
+    fight.judge,
+    reorder.judge,
+    volatile_text.judge,
+    self_trigger.judge,
+    regenerated.judge,
+    heartbeat.judge,
+    flap.judge,
+]
+RESOURCE_RULES = [noop_writes.judge_resource, rejected_writes.judge_resource, read_loop.judge_resource]
+
+OBJECTS_A_TICK = 50  # about half a millisecond each
+OBJECTS_A_REPORT = 5000
+AGAIN_SECONDS = 30
+
+T = TypeVar("T", bound=Hashable)
+log = logging.getLogger(__name__)
+
+
+def _due(new: int, count: int, waited_seconds: float) -> bool:
+    """Something is judged again once it has grown by a tenth, or has waited."""
+    return 10 * new >= count or waited_seconds >= AGAIN_SECONDS
+
+
+class _Paced(Generic[T]):
+    def __init__(self, count: Callable[[T], int]) -> None:
+        self._count = count
+        self._waiting: dict[T, None] = {}
+        self._judged: WeakKeyDictionary[T, tuple[int, float]] = WeakKeyDictionary()
+
+    def due(self, touched: Iterable[T], now: float, final: bool) -> list[T]:
+        self._waiting |= dict.fromkeys(touched)
+        due = []
+        for item in self._waiting:
+            count, (before, then) = self._count(item), self._judged.get(item, (0, now))
+            if final or (count >= requests.LEAST and _due(count - before, count, now - then)):
+                self._judged[item] = count, now
+                due.append(item)
+        for item in [item for item in self._waiting if self._count(item) < requests.LEAST] + due:
+            self._waiting.pop(item, None)
+        return due
+
+
+class Judge:
+    def __init__(self, memory: Memory, board: Board) -> None:
+        self.memory, self.board = memory, board
+        self._logs = _Paced[WriteLog](lambda log: log.count)
+        self._callers = _Paced[Caller](lambda caller: caller.requests + caller.noop_writes)
+        self._proxy_judged = 0.0
+        self._routing_moved = False
+
+    def run(self, *, final: bool) -> None:
+        """Judges what changed since the last time. If `final`, nothing is left to wait."""
+        memory, now = self.memory, self.memory.now
+        self._objects(final)
+        for family in memory.families.take_touched():
+            self._file(family.stem, recreate_loop.judge_family, memory, family)
+            self._file(family.stem, runaway.judge, memory, family)
+        for emitter in memory.emitters.take_touched():
+            self._file(emitter.source, event_flood.judge, emitter)
+        for written in self._logs.due(memory.write_logs.take_touched(), now, final):
+            self._file(written.resource, wave.judge, memory, written)
+        for caller in self._callers.due(memory.clients.callers.take_touched(), now, final):
+            self._file(caller.client.user, read_loop.judge_client, memory, caller)
+            self._file(caller.client.user, noop_writes.judge_client, caller)
+            self._file(caller.client.user, rejected_writes.judge_client, caller)
+        self._metrics()
+        if memory.routing.routes or memory.routing.activity:
+            self._kube_proxy(final)
+        self._file("the cluster", runaway.judge_sizes, memory)
+
+    def _objects(self, final: bool) -> None:
+        """Half of a tick's budget goes to the busiest objects, and half to those that have waited longest."""
+        waiting, traces, now = self.memory.waiting, self.memory.history.traces, self.memory.now
+        due = []
+        for key, new in list(waiting.items()):
+            trace = traces.get(key)
+            if not trace or (trace.writes == new <= 2 and not _telling(trace)):
+                del waiting[key]
+            elif final or _due(new, trace.writes, now - trace.judged):
+                due.append(key)
+        half = (OBJECTS_A_REPORT if final else OBJECTS_A_TICK) // 2
+        busiest = heapq.nlargest(half, due, key=waiting.__getitem__)
+        for key in islice(dict.fromkeys(busiest + due[: 2 * half]), 2 * half):
+            del waiting[key]
+            traces[key].judged = now
+            self._guarded(key, "the rules for objects", partial(self._object, traces[key]))
+        if final:
+            left = max(len(due) - 2 * half, 0)
+            self.memory.watches.note(
+                "rules", f"Rules did not read the last writes of {left:,} objects." if left else None
+            )
+
+    def _object(self, trace: Trace) -> None:
+        memory = self.memory
+        if memory.original(trace.key) or not (len(trace.uids) >= REPEATS or any(s.paths for s in trace.strands)):
+            return
+        past = trace.past()
+        self._file(trace.key, recreate_loop.judge_name, memory, trace, past)
+        # A slice or Endpoints that follows pods is explained by those pods.
+        follows = bool(memory.routing.followed_pods(trace.key))
+        grows = None if follows else growth.judge(trace, past)
+        verdicts = [grows] if grows else []
+        for cause in causes(trace, memory.index.catalogue.kind(trace.key.resource), past):
+            verdict = next(filter(None, (rule(cause) for rule in FIELD_RULES)), None)
+            if not verdict or (grows and verdict.fields[0].startswith(grows.fields[0])):
+                continue
+            if (
+                not follows
+                or verdict.pattern == "reorder"
+                or not verdict.fields[0].startswith(("subsets", "endpoints"))
+            ):
+                verdicts.append(verdict)
+        self.board.refile(trace.key, verdicts, since=past[0].time)
+
+    def _metrics(self) -> None:
+        interval, self.memory.metrics.fresh = self.memory.metrics.fresh, None
+        started = self.memory.started
+        for traffic in requests.traffic(self.memory, interval) if interval else ():
+            if traffic.resource in started.excluded or (started.named and traffic.resource not in started.named):
+                continue
+            for rule in [*RESOURCE_RULES, unwatched_writes.judge_resource]:
+                self._file(traffic.resource, rule, traffic)
+
+    def _kube_proxy(self, final: bool) -> None:
+        memory, model = self.memory, ProxyModel(self.memory)
+        touched = memory.routing.activity.take_touched()
+        if model.absent:
+            return
+        for activity in touched:
+            self._file(activity.service, conntrack_scan.judge, model, activity)
+        self._routing_moved |= bool(touched)
+        pause = max(1, len(memory.routing.activity) / 20) if self._routing_moved else AGAIN_SECONDS
+        if final or memory.now - self._proxy_judged >= min(pause, AGAIN_SECONDS) - 0.5:
+            self._proxy_judged, self._routing_moved = memory.now, False
+            self._guarded(
+                "Services", "kube-proxy-sync", lambda: self.board.replace_all(list(kube_proxy_sync.judge(model)))
+            )
+            self._file("Services", kube_proxy_sync.judge_table, model)
+            self._file("Services", conntrack_scan.judge_exposure, model)
+
+    def _file(self, about: object, rule: Callable[..., Verdict | Iterable[Verdict] | None], *evidence: object) -> None:
+        def file() -> None:
+            found = rule(*evidence)
+            for verdict in [found] if isinstance(found, Verdict) else found or ():
+                self.board.file(verdict)
+
+        self._guarded(about, rule.__module__.rpartition(".")[2].replace("_", "-"), file)
+
+    def _guarded(self, about: object, rule: str, run: Callable[[], None]) -> None:
+        try:
+            run()
+        except Exception as error:  # one odd object must not end the run
+            log.exception("%s failed on %s", rule, about)
+            text = f"A finding may be missing: {rule} failed on {about} ({type(error).__name__}). Please report this."
+            self.memory.watches.note(f"rule {rule}", text)
+
+
+def _telling(trace: Trace) -> bool:
+    """Whether a single write could make a finding: one that changes nothing, or only an order."""
+    return any(
+        no_change.changes_nothing(write) or any(edit.op == "reordered" for edit in write.edits)
+        for write in (trace.past() if any(shape.paths for shape in trace.strands) else ())
+        if write.edits
+    )

@@ -1,0 +1,1 @@
+"""One pattern a file. docs/patterns.md says what each means and gives its thresholds."""

@@ -1,0 +1,103 @@
+"""One writer touches many objects in a burst, again and again."""
+
+from collections import Counter
+from itertools import pairwise
+from statistics import median_low
+
+from kchurn.findings.cause import counts_pods
+from kchurn.findings.verdict import Verdict, lasts, who
+from kchurn.model.paths import spell
+from kchurn.model.resources import ENDPOINTS, SLICES, ObjectKey
+from kchurn.model.wording import duration, listing, size
+from kchurn.tally.memory import Memory
+from kchurn.tally.passes import WriteLog
+
+OBJECTS = 10
+ROUNDS = 3
+PAUSES_SECONDS = (0.5, 2, 10, 60)  # that might separate bursts; each is tried
+CONTRAST = 5  # how much denser a burst is than the time between bursts
+
+
+def _bursts(log: WriteLog, pause_seconds: float) -> list[range]:
+    """The last bursts that each repeat the one before, if the writer is much quieter between them."""
+    times = log.times
+    starts = [0, *(n for n, (before, after) in enumerate(pairwise(times), 1) if after - before > pause_seconds)]
+    runs = [range(start, end) for start, end in pairwise([*starts, len(times)]) if end - start >= OBJECTS]
+    bursts: list[range] = []
+    later: set[object] = set()
+    for run in reversed(runs[-40:]):
+        objects = len(set(log.keys[run.start : run.stop]))
+        if objects < OBJECTS or len(run) > 4 * objects:
+            continue
+        # The same change to the same objects: a batch of pods going through its phases is no repeat.
+        members: set[object] = {(log.keys[n], log.shapes[n].paths) for n in run}
+        if bursts and len(members & later) < max(OBJECTS, min(len(members), len(later)) / 2):
+            if len(bursts) > 1:
+                continue
+            bursts.clear()
+        bursts.insert(0, run)
+        later = members
+    if len(bursts) < 2:
+        return []
+    busy = sum(times[run[-1]] - times[run[0]] for run in bursts[:-1])
+    quiet = times[bursts[-1][0]] - times[bursts[0][0]] - busy
+    within = sum(map(len, bursts[:-1]))
+    between = bursts[-1][0] - bursts[0][0] - within
+    return bursts if quiet >= busy / 2 and within * quiet >= CONTRAST * between * busy else []
+
+
+def judge(memory: Memory, log: WriteLog) -> Verdict | None:
+    if len(log.times) < 2 * OBJECTS:
+        return None
+    bursts = max((_bursts(log, pause) for pause in PAUSES_SECONDS), key=len)
+    if not bursts:
+        return None
+    burst = max(bursts[-2:], key=len)  # the last may be under way
+    shapes = Counter(log.shapes[burst.start : burst.stop])
+    usual = shapes.most_common(1)[0][0]
+    unchanged = usual.scope in ("bookkeeping", "noop")
+    unseen_status = not usual.paths and usual.writer.subresource == "status"  # could be a batch's phases
+    if len(bursts) < (2 if unchanged else 2 * ROUNDS if unseen_status else ROUNDS):
+        return None
+    keys = list(dict.fromkeys(log.keys[burst.start : burst.stop]))
+    if counts_pods(log.resource, usual.paths) or (log.resource == SLICES and all(map(memory.original, keys[:50]))):
+        return None
+    starts = [log.times[run[0]] for run in bursts]
+    period = median_low(later - earlier for earlier, later in pairwise(starts)) if len(bursts) >= ROUNDS else None
+    written = sum(log.sizes[burst.start : burst.stop]) or None
+    watchers, basis = memory.fan_out(log.resource), "measured from the API server's metrics"
+    if watchers is None:
+        per_node = log.resource in (ENDPOINTS, SLICES) and memory.proxy.nodes
+        watchers, basis = (per_node, "assumed: one on each node") if per_node else (None, "unknown")
+    traffic = written and round(written * (1 + (watchers or 0)))
+    fields = list(dict.fromkeys(spell(path) for shape, _ in shapes.most_common(3) for path in shape.paths))
+    what = "; nothing changes" if unchanged else f", changing {listing(fields, 2)}" if fields else ""
+    estimate = (
+        f"; {'at least' if watchers is None else 'an estimated'} {size(traffic)} of traffic a round" if traffic else ""
+    )
+    return Verdict(
+        pattern="wave",
+        severity="info" if usual.expected else "warning",
+        cause=(log.resource, log.writer),
+        subject=ObjectKey(log.resource, None, "*"),
+        lead=f"{who([log.writer] if log.writer else [])} rewrites {len(keys):,} {log.resource.partition('.')[0]} "
+        f"in a burst {f'every {duration(period)}' if period else 'for the second time'}{what}{estimate}",
+        advice="The period is probably the writer's resync or polling interval, at which it rewrites all that it "
+        "manages. It should compare first and write only what differs; until it does, lengthen that interval.",
+        first=starts[0],
+        last=log.times[bursts[-1][-1]],
+        lasts_seconds=lasts(starts),
+        objects=keys,
+        writers=[log.writer] if log.writer else [],
+        fields=fields,
+        evidence={
+            "objects": len(keys),
+            "rounds": len(bursts),
+            "period_seconds": period and round(period, 1),
+            "nothing_changed": unchanged if usual.scope != "unseen" else None,
+            "bytes_per_round": written,
+            "watchers": watchers,
+            "watchers_basis": basis,
+            "estimated_traffic_bytes_per_round": traffic,
+        },
+    )
