@@ -1,0 +1,1 @@
+"""Audit logs, recognised by their content."""

@@ -1,0 +1,1 @@
+"""A live cluster: login, discovery, watches and metrics. It only ever sends GET."""

@@ -1,0 +1,240 @@
+"""GET requests to the API server, and a count of what they cost it."""
+
+import asyncio
+import logging
+import os
+import ssl
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Literal, NamedTuple
+
+import aiohttp
+from msgspec import DecodeError
+
+from kchurn import __version__
+from kchurn.changes.document import dig
+from kchurn.model import jsontext
+from kchurn.model.errors import CannotObserve
+from kchurn.model.settings import Login
+from kchurn.model.wording import shorten
+from kchurn.sources.cluster import tls
+from kchurn.sources.cluster.credentials import Authenticator, Credentials, GetCredentials
+from kchurn.sources.cluster.kubeconfig import Access
+from kchurn.sources.threads import in_daemon_thread
+
+USER_AGENT = f"kchurn/{__version__} ({sys.platform})"
+TIMEOUT_SECONDS = 60  # the API server's own limit for a request
+CONNECT_SECONDS = 10
+MAX_RESPONSE_BYTES = 1 << 30  # after decompression
+
+# Each lane has its own connections. A watch gets a new one, so it never inherits a dead one; the pulse and the
+# metrics each keep one, to notice when it dies and to stay with one API server.
+Lane = Literal["lists", "watches", "pulse", "metrics"]
+_CONNECTORS: dict[Lane, dict[str, Any]] = {
+    "lists": {"limit": 8, "keepalive_timeout": 2},
+    "watches": {"limit": 0, "force_close": True},
+    "pulse": {"limit": 1, "keepalive_timeout": 600},
+    "metrics": {"limit": 1, "keepalive_timeout": 600},
+}
+
+log = logging.getLogger(__name__)
+
+
+class Failure(Exception):
+    """A request that did not succeed. `status` is None if no answer came."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.status, self.retry_after_seconds = status, retry_after_seconds
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    etag: str | None
+
+    def json(self) -> dict[str, Any]:
+        try:
+            tree = jsontext.decode(jsontext.ANY, self.body)
+        except DecodeError:
+            tree = None
+        if not isinstance(tree, dict):
+            raise Failure("its answer is not what a Kubernetes API server gives", self.status)
+        return tree
+
+
+class Client:
+    def __init__(self, access: Access, get_credentials: GetCredentials) -> None:
+        self.access = access
+        self.requests = self.received_bytes = 0
+        self.answered: Counter[tuple[str, str, int]] = Counter()  # by resource, verb and code, as metrics count them
+        self._get_credentials = get_credentials
+        self._credentials: Credentials | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._network_errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
+        self._renewing = asyncio.Lock()
+        self._sessions: dict[Lane, aiohttp.ClientSession] = {}
+
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()
+
+    async def get(
+        self,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        lane: Lane = "lists",
+        counted_as: tuple[str, str] | None = None,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+    ) -> Response:
+        seconds = self.access.timeout_seconds or timeout_seconds
+        async with self.open(
+            path, params, headers=headers, lane=lane, counted_as=counted_as, total_seconds=seconds
+        ) as response:
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > MAX_RESPONSE_BYTES:
+                    raise Failure(
+                        f"its answer is larger than the limit of {MAX_RESPONSE_BYTES >> 30} GiB", response.status
+                    )
+            self.received_bytes += response.content.total_raw_bytes if body else 0
+            return Response(response.status, bytes(body), response.headers.get("ETag"))
+
+    @asynccontextmanager
+    async def open(
+        self,
+        path: str,
+        params: Mapping[str, str] | None,
+        *,
+        headers: Mapping[str, str] | None,
+        lane: Lane,
+        counted_as: tuple[str, str] | None,
+        total_seconds: float | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, still to be read. Raises Failure, also for what goes wrong while it is read."""
+        timeout = aiohttp.ClientTimeout(
+            total=total_seconds, sock_connect=self.access.timeout_seconds or CONNECT_SECONDS
+        )
+        try:
+            credentials = await self._login(None)
+            response = await self._send(path, params, headers, lane, timeout, credentials)
+            if response.status == 401 and (fresh := await self._login(credentials)).differs_from(credentials):
+                response.close()
+                response = await self._send(path, params, headers, lane, timeout, fresh)
+            try:
+                if response.status not in (200, 304):
+                    raise await _refusal(response)
+                yield response
+            finally:
+                response.release()
+                if counted_as:
+                    self.answered[(*counted_as, response.status)] += 1
+        except self._network_errors as error:
+            log.debug("GET %s: %s", path, _explain(error))
+            raise Failure(_explain(error)) from None
+
+    async def _send(
+        self,
+        path: str,
+        params: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+        lane: Lane,
+        timeout: aiohttp.ClientTimeout,
+        credentials: Credentials,
+    ) -> aiohttp.ClientResponse:
+        access = self.access
+        sent = {"User-Agent": USER_AGENT, "Accept": "application/json", "Accept-Encoding": "gzip", **(headers or {})}
+        if credentials.authorization:
+            sent["Authorization"] = credentials.authorization
+        self.requests += 1
+        response = await self._session(lane).get(
+            access.server + path,
+            params=params,
+            headers=[*sent.items(), *access.impersonation],
+            ssl=self._tls or True,
+            server_hostname=access.server_name if self._tls else None,
+            proxy=None if self._socks else access.proxy,
+            timeout=timeout,
+            allow_redirects=False,
+        )
+        log.debug("GET %s %s: %s", path, {k: v for k, v in (params or {}).items() if k != "continue"}, response.status)
+        return response
+
+    @property
+    def _socks(self) -> bool:
+        return (self.access.proxy or "").startswith("socks5")
+
+    def _session(self, lane: Lane) -> aiohttp.ClientSession:
+        if lane not in self._sessions:
+            if self._socks:
+                from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
+
+                self._network_errors += ProxyConnectionError, ProxyError, ProxyTimeoutError
+                url = str(self.access.proxy).replace("socks5h:", "socks5:")
+                connector: aiohttp.TCPConnector = ProxyConnector.from_url(url, rdns=True, **_CONNECTORS[lane])
+            else:
+                connector = aiohttp.TCPConnector(**_CONNECTORS[lane])
+            self._sessions[lane] = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.CookieJar(unsafe=True))
+        return self._sessions[lane]
+
+    async def _login(self, refused: Credentials | None) -> Credentials:
+        async with self._renewing:
+            old = self._credentials
+            if old and not old.expired and old is not refused:
+                return old
+            try:
+                new = await in_daemon_thread(self._get_credentials, refused)
+                if self.access.server.startswith("https") and (not old or old.certificate != new.certificate):
+                    self._tls = tls.context(self.access, new.certificate, new.key)
+            except CannotObserve as error:
+                raise Failure(str(error), 401) from None
+            self._credentials = new
+            return new
+
+
+@asynccontextmanager
+async def logged_in(login: Login) -> AsyncIterator[Client]:
+    """A client for a request or two."""
+    authenticator = Authenticator(login)
+    client = Client(authenticator.access, authenticator.credentials)
+    try:
+        yield client
+    finally:
+        await client.close()
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> Failure:
+    body = await response.content.read(65536)
+    try:
+        said = dig(jsontext.decode(jsontext.ANY, body), "message")
+    except DecodeError:
+        said = None  # a proxy's page could echo the request, credentials and all
+    wait = response.headers.get("Retry-After", "")
+    message = shorten(str(said or response.reason or "no reason given"), 400)
+    return Failure(
+        f"{message} (HTTP {response.status})", response.status, min(int(wait), 300) if wait.isdecimal() else 0
+    )
+
+
+def _explain(error: BaseException) -> str:
+    """In words of its own: aiohttp's can hold the request's headers, or a proxy's password."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted: {getattr(error.certificate_error, 'verify_message', 'unknown reason')}"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    if isinstance(error, OSError) and error.errno and error.errno > 1:
+        return ("the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else "") + os.strerror(
+            error.errno
+        ).lower()
+    return "the connection was lost"

@@ -1,0 +1,14 @@
+"""Keyed digests: equal values stay equal, and none can be recovered or guessed without the key."""
+
+import hashlib
+import secrets
+
+
+class Digester:
+    def __init__(self, key: bytes | None = None) -> None:
+        """By default the key is random, and is never stored."""
+        self._key = key or secrets.token_bytes(32)
+
+    def __call__(self, text: str) -> str:
+        digest = hashlib.blake2b(text.encode(errors="replace"), key=self._key, digest_size=8)
+        return f"digest-{digest.hexdigest()}"

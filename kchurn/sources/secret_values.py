@@ -1,0 +1,34 @@
+"""Takes the values out of a Secret, before anything else sees it."""
+
+import re
+from typing import Any
+
+from msgspec import DecodeError, json
+
+from kchurn.changes.document import dig
+from kchurn.model.jsontext import mend, value
+from kchurn.sources.digests import Digester
+
+MASK = "<masked>"
+
+# Annotations in which kubectl, kapp, Rancher, OpenShift and others keep a copy of the Secret or its token.
+_COPY = re.compile(r"applied|original|token-secret\.value")
+_HOLDS_DATA = re.compile(r"(data|stringData)\\*[\"']?\s*:")
+
+
+def conceal(body: bytes, digest: Digester | None) -> bytes:
+    """The Secret with each value as a digest, or, with no digester, with no data at all."""
+    secret = value(mend(body))
+    if not isinstance(secret, dict):
+        raise DecodeError("a Secret that is no object")
+    kept: dict[str, Any] = {
+        name: secret[name] for name in ("kind", "apiVersion", "metadata", "type", "immutable") if name in secret
+    }
+    for section in ("data", "stringData"):
+        if digest and isinstance(data := secret.get(section), dict):
+            kept[section] = {name: digest(str(text)) for name, text in data.items()}
+    annotations = dig(secret, "metadata", "annotations")
+    for name, text in annotations.items() if isinstance(annotations, dict) else ():
+        if _COPY.search(name) or _HOLDS_DATA.search(str(text)):
+            annotations[name] = digest(str(text)) if digest else MASK
+    return json.encode(kept)
