@@ -1,0 +1,27 @@
+"""`kchurn rbac`."""
+
+import asyncio
+
+from kchurn.cli import console, flags
+from kchurn.engine import logs
+from kchurn.model.errors import WrongUsage
+from kchurn.model.settings import Settings
+from kchurn.sources.cluster import rbac
+from kchurn.sources.cluster.client import logged_in
+from kchurn.sources.cluster.connect import connect
+from kchurn.sources.cluster.plan import Plan
+
+
+def run(given: flags.Flags) -> None:
+    settings = flags.settings(given)
+    if settings.files:
+        raise WrongUsage("reading a file needs no rights in any cluster.")
+    logs.configure(settings, may_use_stderr=True)
+    console.print_result(asyncio.run(_roles(settings)))
+
+
+async def _roles(settings: Settings) -> str:
+    """RBAC cannot say "all but Secrets", so the resources are named, which takes the cluster's discovery."""
+    async with logged_in(settings.login) as client:
+        resources = (await connect(client)).served.resources
+        return rbac.roles(Plan(settings, resources, client.access.namespace).rights(resources))

@@ -1,0 +1,92 @@
+"""One object in depth: its diffs, its fields' recent values, its managers and its YAML."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import islice
+
+import yaml
+
+from kchurn.changes.diff import diff
+from kchurn.changes.document import Document
+from kchurn.changes.excerpt import shown
+from kchurn.changes.ownership import owned_paths
+from kchurn.findings.cause import field_steps
+from kchurn.model.changes import DiffLine, Edit, Shape
+from kchurn.model.jsontext import mend, value
+from kchurn.model.paths import spell
+from kchurn.model.snapshot import Detail, FieldValues, Ownership, RecentChange, Row, instant
+from kchurn.tally.history import Trace
+
+MAX_FIELDS = 50
+MAX_YAML_BYTES = 300_000  # writing YAML takes about a second a megabyte
+
+
+@lru_cache(128)  # the screen asks for the same changes every second
+def _diff(edits: tuple[Edit, ...]) -> list[DiffLine]:
+    return diff(edits)
+
+
+def recent_changes(trace: Trace, visible: Callable[[Shape], Shape | None], most: int) -> list[RecentChange]:
+    """Oldest first."""
+    found = []
+    for write, shape in [(write, shape) for write in trace.past() if (shape := visible(write.shape))][-most:]:
+        writer, paths = shape.writer, set(shape.paths)
+        lines = _diff(tuple(edit for edit in write.edits if edit.path in paths))
+        if shape.action == "update" and not lines:
+            lines = [
+                DiffLine("metadata.resourceVersion", "unchanged" if shape.scope == "noop" else "changed", None, None)
+            ]
+        scope = shape.scope if shape.action == "update" else None
+        found.append(
+            RecentChange(
+                instant(write.time),
+                shape.action,
+                scope,
+                writer.manager,
+                writer.certainty,
+                writer.reason,
+                writer.user,
+                lines,
+            )
+        )
+    return found
+
+
+def of(row: Row, trace: Trace | None, body: bytes, *, with_yaml: bool) -> Detail:
+    ranked = {field.path for field in row.fields}
+    values = [
+        FieldValues(
+            spell(path), [(shown(steps[0].old), None), *((shown(s.new), s.writer.name or "unknown") for s in steps)]
+        )
+        for path, steps in islice(field_steps(trace.past() if trace else []).items(), MAX_FIELDS)
+        if spell(path) in ranked or not row.writes
+    ]
+    owners = [
+        Ownership(
+            entry.manager,
+            entry.operation,
+            entry.subresource,
+            entry.time,
+            [*map(spell, islice(owned_paths(bytes(entry.fields)), 200))],
+        )
+        for entry in (Document(body).entries if body else [])
+    ]
+    return Detail(row, values, owners, _yaml(body) if body and with_yaml else None)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+@lru_cache(2)
+def _yaml(body: bytes) -> str:
+    if len(body) > MAX_YAML_BYTES:
+        return f"# {len(body):,} bytes: too large to show here. Press c to copy a kubectl command that prints it."
+    tree = value(mend(body))
+    if isinstance(tree, dict):
+        tree["metadata"].pop("managedFields", None)
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)

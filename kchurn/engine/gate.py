@@ -1,0 +1,71 @@
+"""`--fail-on` and `--max-rate`: whether a run passes, fails, or saw too little to say."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from kchurn.engine.pipeline import Pipeline
+from kchurn.findings.verdict import Verdict
+from kchurn.model.findings import RANK, Severity
+from kchurn.model.query import Query
+from kchurn.model.resources import ObjectKey
+from kchurn.model.snapshot import Snapshot
+from kchurn.model.wording import number
+from kchurn.tally.ranking import Ranking
+
+MAX_RATE = "max-rate"
+
+
+class Allowance(NamedTuple):
+    pattern: str  # a pattern, `max-rate`, or `*`
+    target: str  # a glob
+
+
+class Gate(NamedTuple):
+    fail_on: Severity | None = None
+    max_per_minute: float | None = None
+    allowed: tuple[Allowance, ...] = ()
+
+    def trips(self, pipeline: Pipeline, query: Query, snapshot: Snapshot) -> Iterator[str]:
+        """Each reason to fail."""
+        standings = pipeline.board.standings()
+        shown = {finding.id for finding in snapshot.findings}
+        for finding, _, verdicts in standings:
+            # A finding can cover many objects, and accepting one of them must not accept the rest.
+            severe = (verdict for verdict in verdicts if self.fail_on and RANK[verdict.severity] >= RANK[self.fail_on])
+            if finding.id in shown and not all(self._accepts(pipeline, verdict) for verdict in severe):
+                yield f"{finding.severity} {finding.pattern}: {finding.summary}"
+        if self.max_per_minute is not None:
+            cited = {key for standing in standings if standing.unexpected for key in standing.cited}
+            target = snapshot.source.target
+            ranking = Ranking(pipeline.counts, pipeline.memory.index, query, cited, {target} if target else None)
+            for row, writes, _, expected in sorted(ranking.matched, key=lambda ranked: -ranked.writes):
+                rate = ranking.per_minute(writes) / max(row.folded, 1)
+                if rate > self.max_per_minute and not expected and not self._allows(pipeline, MAX_RATE, row.key):
+                    name = pipeline.catalogue.describe(row.key)
+                    yield f"{MAX_RATE}: {name} is written {number(rate)} times a minute, over {self.max_per_minute:g}"
+
+    def blind_spots(self, snapshot: Snapshot) -> Iterator[str]:
+        """Each reason why a pass would mean nothing."""
+        if not self.fail_on and self.max_per_minute is None:
+            return
+        if snapshot.window.cut_short:
+            yield "the run was cut short"
+        lines = snapshot.coverage.resources
+        for line in lines:
+            if line.resource in snapshot.source.named_resources and (line.state != "watching" or line.gaps):
+                yield f"{line.resource} could not be watched throughout: {line.reason or 'events were missed'}"
+        if lines and not any(line.state == "watching" for line in lines):
+            yield "nothing was being watched at the end"
+
+    def _accepts(self, pipeline: Pipeline, verdict: Verdict) -> bool:
+        return any(self._allows(pipeline, verdict.pattern, key) for key in (verdict.subject, *verdict.cited))
+
+    def _allows(self, pipeline: Pipeline, pattern: str, key: ObjectKey) -> bool:
+        spellings = ["", *(f"{name}/" for name in pipeline.catalogue.resource(key.resource).spellings())]
+        names = [key.resource, *(spelling + name for spelling in spellings for name in (key.name, str(key)))]
+        return any(
+            allowance.pattern in (pattern, "*")
+            and any(fnmatchcase(name.lower(), allowance.target.lower()) for name in names)
+            for allowance in self.allowed
+        )

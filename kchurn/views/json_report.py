@@ -1,0 +1,28 @@
+"""The snapshot as JSON, and its schema."""
+
+from typing import Any
+
+from msgspec import json
+
+from kchurn.model.snapshot import Snapshot
+from kchurn.model.wording import UNPRINTABLE
+
+_FOR_THE_SCREEN = ("Detail", "FieldValues", "Ownership", "Replay", "Timeline")
+
+
+def render(snapshot: Snapshot) -> str:
+    """Controls and bidi overrides are written as escapes: the same JSON, and safe to print."""
+    lines = json.format(json.encode(snapshot), indent=2).decode().split("\n")
+    return "".join(UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n" for line in lines)
+
+
+def schema() -> dict[str, Any]:
+    """Fields with a default are for the screen, apart from a diff's `line`."""
+    found = json.schema(Snapshot)
+    for name in _FOR_THE_SCREEN:
+        del found["$defs"][name]
+    for name, part in found["$defs"].items():
+        part.pop("description", None)
+        if name != "DiffLine":
+            part["properties"] = {field: part["properties"][field] for field in part["required"]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kchurn snapshot", **found}
