@@ -95,8 +95,9 @@ class Pipeline:
         self._advance(event.time)
         memory = self.memory
         for request in self.authors.expire(event.time):
-            if self.tracker.versions.get(request.key) and memory.watches.watching(request.resource, request.namespace):
-                memory.clients.count_noop(request.client, request.key, request.time)
+            version = self.tracker.versions.get(request.key)
+            if version and memory.watches.watching(request.resource, request.namespace):
+                memory.add_noop(request, len(self.tracker.versions.body(version)))
         if self.counting:
             self.judge.run(final=False)
         memory.history.advance(memory.now, self.board.kept())

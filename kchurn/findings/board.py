@@ -56,7 +56,7 @@ class Board:
             return
         if len(case) > MAX_LISTED_OBJECTS and verdict.objects is None and not verdict.settled:
             model = next(iter(case.values()))  # past those that are listed, share one copy of the words
-            verdict = replace(verdict, lead=model.lead, tail=model.tail, evidence=model.evidence, fields=model.fields)
+            verdict = replace(verdict, lead=model.lead, tail=model.tail, evidence=model.evidence)
         self._verdicts += not old
         case[verdict.subject] = verdict
         self._cases[key] = case
@@ -81,7 +81,7 @@ class Board:
             if not old or old.tail is None or old.last < since or key in [(v.pattern, v.cause) for v in verdicts]:
                 continue
             for new in verdicts:
-                same = any(one.startswith(other) for one in old.fields for other in new.fields)
+                same = any(one.startswith(other) for one in old.fields for other in new.explains or new.fields)
                 if same and (RANK[new.severity] >= RANK[old.severity] or old.needs_company or old.settles_at):
                     self._withdraw(key, subject)
                     break
@@ -127,9 +127,11 @@ class Board:
         now = self.memory.now
         if self.sliding and now > verdict.last + verdict.lasts_seconds:
             return None
-        if verdict.settles_at is not None and now > verdict.settles_at and verdict.subject not in self.memory.waiting:
-            return verdict.settled
-        return verdict
+        if verdict.settles_at is None:
+            return verdict
+        unjudged = self.memory.history.traces.get(verdict.subject) if verdict.subject in self.memory.waiting else None
+        since = unjudged.last - verdict.last if unjudged and verdict.objects is None else 0
+        return verdict.settled if now > verdict.settles_at + since else verdict
 
     def standings(self) -> list[Standing]:
         """The findings, worst first."""
@@ -163,9 +165,10 @@ class Board:
         }
 
         def leaders(verdict: Verdict) -> Iterator[tuple[CaseKey, Verdict]]:
-            echoes_itself = verdict.reports or verdict.objects is not None
             if drivers:
-                yield from (drivers[key] for key in chain(verdict.subject)[not echoes_itself :] if key in drivers)
+                yield from (drivers[owner] for owner in chain(verdict.subject)[1:] if owner in drivers)
+            if (own := drivers.get(verdict.subject)) and (verdict.objects is not None or _echoes(verdict, own[1])):
+                yield own
             if verdict.reports and verdict.pattern == "flap" and verdict.subject in upset:
                 yield upset[verdict.subject]
 
@@ -212,6 +215,11 @@ class Board:
             evidence=worst.evidence,
         )
         return Standing(finding, cited, verdicts)
+
+
+def _echoes(verdict: Verdict, driver: Verdict) -> bool:
+    """Whether an object's status could be only answering its spec: a few writes for each."""
+    return verdict.reports and verdict.evidence.get("per_minute", 0) <= 5 * driver.evidence.get("per_minute", 0)
 
 
 def _prefer_named_clients(cases: dict[CaseKey, list[Verdict]]) -> None:

@@ -127,6 +127,7 @@ class Cause:
             lasts_seconds=lasts(times),
             writers=writers,
             fields=[spell(path) for path in paths],
+            explains=[spell(path) for path in self.fields],
             evidence={"updates": sum(strand.count for strand in strands), **evidence},
             drives=severity != "info" and any(path[0] == "spec" for path in paths),
             reports=all(path[0] == "status" for path in paths),

@@ -30,6 +30,7 @@ class Verdict:
     objects: Sequence[ObjectKey] | None = None  # None: the subject
     writers: Sequence[str] = ()
     fields: Sequence[str] = ()
+    explains: Sequence[str] = ()  # every field that changes along with those
     evidence: dict[str, Any] = field(default_factory=dict)
     settles_at: float | None = None  # if nothing more has happened by then, it was finite
     settled: "Verdict | None" = None  # and this is what remains of it

@@ -2,7 +2,7 @@
 
 from kchurn.changes.document import Document
 from kchurn.changes.tracker import Tracker
-from kchurn.model.changes import Change
+from kchurn.model.changes import Change, Shape, Writer
 from kchurn.model.events import KubeProxy, Request, Started
 from kchurn.model.resources import ENDPOINTS, EVENTS, HPAS, LEASES, NODES, ROUTING, SLICES, ObjectKey
 from kchurn.tally.clients import Clients
@@ -60,6 +60,12 @@ class Memory:
         elif not self._born_or_died(change, document, trace):
             return
         self.waiting[key] = self.waiting.get(key, 0) + 1
+
+    def add_noop(self, request: Request, size_bytes: int) -> None:
+        """An update in the audit log that the watch beside it never saw. A wave can be made of these alone."""
+        self.clients.count_noop(request.client, request.key, request.time)
+        writer = Writer(request.manager, certainty="certain", user=request.client.user)
+        self.write_logs.add(Change(request.time, request.key, Shape("update", writer, "noop"), size_bytes))
 
     def _born_or_died(self, change: Change, document: Document | None, trace: Trace) -> bool:
         key = change.key

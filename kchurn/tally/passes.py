@@ -34,7 +34,7 @@ class WriteLogs(Recent[tuple[str, str | None], WriteLog]):
     def add(self, change: Change) -> None:
         identity = change.key.resource, change.shape.writer.name
         log = self.touch(identity, lambda: WriteLog(*identity))
-        log.times.append(change.time)
+        log.times.append(max(change.time, log.times[-1]) if log.times else change.time)  # no-ops are known late
         log.sizes.append(change.size_bytes)
         log.keys.append(change.key)
         log.shapes.append(change.shape)

@@ -28,7 +28,7 @@ def text(*parts: str | tuple[str, str] | Text) -> Text:
 
 def change(row: Counters) -> Text:
     label = phrases.change(row)
-    return text((label, ANNOTATION if label == "annotation-only" and not row.expected else ""))
+    return text((label, ANNOTATION if label.startswith("annotation") and not row.expected else ""))
 
 
 def headline(finding: Finding) -> Text:

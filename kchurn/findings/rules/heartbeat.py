@@ -12,7 +12,11 @@ HEAVY_BYTES_PER_MINUTE = 5_000_000
 
 def judge(cause: Cause) -> Verdict | None:
     paths = list(cause.repeating)
-    if not paths or cause.counts_pods or any(path not in cause.ticking or leaf(path) == "replicas" for path in paths):
+    if (
+        not paths
+        or cause.counts_pods
+        or any(path not in cause.ticking or leaf(path) == "replicas" for path in cause.main)
+    ):
         return None
     shapes = [update.shape for update in cause.updates]
     # A lock kept in an annotation is expected too, but has a better home, which is worth a line.

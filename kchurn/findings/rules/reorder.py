@@ -1,20 +1,21 @@
 """The same items in another order."""
 
-from kchurn.findings.cause import Cause
+from kchurn.findings.cause import Cause, Step
 from kchurn.findings.verdict import LOOP_SECONDS, Verdict
-from kchurn.model.paths import in_pod_template
+from kchurn.model.paths import Path, in_pod_template
 
 ROUNDS = 3
 
 
+def _reorders(path: Path, steps: list[Step]) -> bool:
+    reorders = [step for step in steps if step.op == "reordered"]
+    if in_pod_template(path) and any(all(edit.op == "reordered" for edit in step.update.edits) for step in reorders):
+        return True  # once is enough: it restarted pods for nothing
+    return len(reorders) >= max(ROUNDS, 0.6 * len(steps))
+
+
 def judge(cause: Cause) -> Verdict | None:
-    alone = all(step.op == "reordered" for steps in cause.fields.values() for step in steps)
-    paths = [
-        path
-        for path, steps in cause.main.items()
-        if sum(step.op == "reordered" for step in steps)
-        >= max(1 if alone and in_pod_template(path) else ROUNDS, 0.6 * len(steps))
-    ]
+    paths = [path for path, steps in cause.main.items() if _reorders(path, steps)]
     if not paths:
         return None
     return cause.verdict(

@@ -313,6 +313,7 @@ class Watch:
     def _take(self, splitter: Splitter, chunk: bytes, backlog_until: float) -> None:
         shared, began = self.shared, time.perf_counter()
         now, last = shared.now(), None
+        late = now < max(backlog_until, shared.now.woke + 0.5)
         shared.client.received_bytes += len(chunk)
         try:
             for line in filter(None, splitter.feed(chunk)):
@@ -321,9 +322,7 @@ class Watch:
                     status = decode(wire.STATUS, event.object)
                     raise Failure(f"{status.message} (HTTP {status.code})", status.code)
                 if event.type in ("ADDED", "MODIFIED", "DELETED"):
-                    self._emit(
-                        cast(Sighting, event.type), event.object, late=now < backlog_until, skim=shared.overload.skims()
-                    )
+                    self._emit(cast(Sighting, event.type), event.object, late=late, skim=shared.overload.skims())
                     shared.overload.events += 1
                     self.wrote = True
                 elif event.type != "BOOKMARK":

@@ -1,0 +1,422 @@
+"""Each pattern fires in time among healthy churn, and stays quiet on its nearest innocent neighbour."""
+
+import email.utils
+import json
+import time
+
+import pytest
+import yaml
+
+from kchurn.findings import judge
+from kchurn.model.findings import RANK
+from tests.support import objects, scenes
+from tests.support.live import row
+from tests.support.objects import make, stamp
+from tests.support.scenes import Stage, citing
+from tests.support.simulation import Simulation
+
+
+def staged(seed=0, **options):
+    sim = Simulation(seed, **options)
+    return sim, Stage(sim, sim.name(), sim.rng)
+
+
+def play(sim, scene, rounds, period):
+    """With jitter, and one missed round. Returns the object to be cited."""
+    subject = next(scene)
+    sim.begin()
+    missed = sim.rng.randrange(1, rounds) if rounds > 1 else 0
+    for number in range(rounds):
+        sim.wait(period * sim.rng.uniform(0.85, 1.15) * (2 if number == missed else 1))
+        next(scene)
+    sim.wait(1.5)
+    return subject
+
+
+def rewrite(sim, stage, patches, period=3, writer="operator", subresource=None):
+    """The findings after a Widget gets each of `patches`."""
+    widget = stage.widget()
+    sim.begin()
+    for patch in patches:
+        sim.wait(period)
+        sim.patch(widget, patch() if callable(patch) else patch, writer, subresource)
+    return sim.report().findings
+
+
+def patterns(findings):
+    return [finding.pattern for finding in findings]
+
+
+def warnings(snapshot):
+    return [finding.summary for finding in snapshot.findings if finding.severity != "info"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("pattern", scenes.PATTERNS)
+def test_a_pattern_is_found_in_time_as_one_finding(pattern, seed):
+    scene, rounds, severity = scenes.PATTERNS[pattern]
+    sim, stage = staged(seed, window_seconds=300)
+    writer = sim.name()
+    subject = play(sim, scene(stage, writer), rounds, period=[2, 5, 9, 14][seed])
+    snapshot = sim.snapshot()
+    [finding] = snapshot.findings
+    assert (finding.pattern, citing(snapshot, subject)) == (pattern, [finding])
+    assert RANK[finding.severity] >= RANK[severity]
+    assert writer in finding.writers and writer in finding.summary and finding.advice
+
+
+@pytest.mark.parametrize(("pattern", "period"), [("fight", 300), ("wave", 600)])
+def test_slow_cycles_outlast_the_window_and_keep_their_rows_and_diffs(pattern, period):
+    sim, stage = staged(window_seconds=300)
+    subject = play(sim, scenes.PATTERNS[pattern][0](stage, "slow"), 3, period)
+    sim.wait(400)
+    snapshot = sim.snapshot()
+    assert patterns(snapshot.findings) == [pattern]
+    kept = row(snapshot, subject["metadata"]["name"])
+    assert kept.writes == 0 and kept.recent_changes[-1].diff
+
+
+def test_a_finding_ages_out_on_the_screen_and_stays_in_a_report():
+    for window, expected in ((300, []), (None, ["fight"])):
+        sim, stage = staged(window_seconds=window)
+        play(sim, scenes.fight(stage, "a"), 3, 2)
+        sim.wait(90)
+        assert patterns(sim.report().findings) == expected
+
+
+def test_five_hundred_objects_with_one_cause_are_one_line():
+    sim, stage = staged(healthy=False)
+    beating = [scenes.heartbeat(stage, "keda") for _ in range(500)]
+    for number in range(7):
+        for scene in beating:
+            next(scene)
+            sim.wait(0.06)
+        if not number:
+            sim.begin()
+    [finding] = sim.report().findings
+    assert (finding.pattern, finding.severity, finding.object_count, len(finding.objects)) == (
+        "heartbeat",
+        "info",
+        500,
+        50,
+    )
+    assert "499 more" in finding.summary
+
+
+def test_a_slow_fight_is_found_beside_a_fast_heartbeat_on_the_same_object():
+    sim, stage = staged(healthy=False)
+    widget = stage.widget()
+    sim.begin()
+    for second in range(900):
+        sim.wait(1)
+        sim.patch(widget, {"status": {"seen": stamp(sim.now)}}, "prober", "status")
+        if second % 300 in (100, 101):
+            sim.patch(widget, {"spec": {"caBundle": "A" * 3000 if second % 300 == 101 else None}}, "injector")
+        if not second:
+            sim.patch(widget, {"spec": {"caBundle": "A" * 3000}}, "injector")
+    fight, heartbeat = sim.report().findings
+    assert (fight.pattern, fight.fields, fight.writers, heartbeat.pattern) == (
+        "fight",
+        ["spec.caBundle"],
+        ["injector"],
+        "heartbeat",
+    )
+    assert "may be" in fight.summary and "unrecorded" in fight.summary
+
+
+TIMES = {
+    "rfc3339": stamp,
+    "epoch": int,
+    "epoch milliseconds as text": lambda now: str(int(now * 1000)),
+    "go": lambda now: time.strftime(f"%Y-%m-%d %H:%M:%S.123456 +0000 UTC m=+{now % 1000:.3f}", time.gmtime(now)),
+    "http": email.utils.formatdate,
+    "ctime": time.ctime,
+    "inside text": lambda now: f"last sync finished at {stamp(now)} with no error",
+    "inside json": lambda now: json.dumps({"holder": "a", "at": stamp(now)}),
+    "inside yaml": lambda now: yaml.safe_dump({"health": {"probed": stamp(now)}, "nodes": 3}),
+    "progress": lambda now: f"{int(now % 1000)} of 1000 done",
+}
+
+
+@pytest.mark.parametrize("spelling", TIMES)
+def test_a_heartbeat_is_known_by_its_values_in_any_spelling(spelling):
+    sim, stage = staged()
+    [finding] = rewrite(sim, stage, [lambda: {"status": {"x": TIMES[spelling](sim.now)}}] * 10, period=30)
+    assert (finding.pattern, finding.severity) == ("heartbeat", "info")
+
+
+@pytest.mark.parametrize(
+    "encode", [list, json.dumps, yaml.safe_dump, ", ".join, lambda names: [{"name": n} for n in names]]
+)
+def test_a_reorder_is_found_in_lists_and_inside_strings(encode):
+    sim, stage = staged()
+    orders = [["a", "b", "c"], ["c", "a", "b"], ["b", "a", "c"]] * 3
+    assert patterns(rewrite(sim, stage, [{"spec": {"hosts": encode(order)}} for order in orders])) == ["reorder"]
+
+
+def test_a_reorder_in_a_pod_template_is_a_warning_at_any_rate():
+    sim, stage = staged()
+    patches = [{"spec": {"template": {"spec": {"args": order}}}} for order in (["a", "b"], ["b", "a"])]
+    [finding] = rewrite(sim, stage, patches, period=1500)
+    assert (finding.pattern, finding.severity) == ("reorder", "warning") and "restarts pods" in finding.summary
+
+
+def test_volatile_text_shows_the_stable_error():
+    sim, stage = staged()
+    play(sim, scenes.volatile_text(stage, "backup"), 10, 2)
+    assert '"backup failed: 403, request …"' in sim.report().findings[0].summary
+
+
+def test_growth_says_when_the_limit_is_met():
+    sim, stage = staged()
+    play(sim, scenes.growth(stage, "queue"), 10, 10)
+    evidence = sim.report().findings[0].evidence
+    assert evidence["limit_bytes"] == 1 << 20 and 500 < evidence["seconds_to_limit"] < 800
+
+
+def test_a_fight_with_argo_cd_gives_the_entry_to_paste_after_its_risk_and_folds_what_follows():
+    sim, stage = staged()
+    deployment = sim.create(objects.workload("Deployment", "shop", "web", 1))
+    replica_set = sim.create(objects.workload("ReplicaSet", "shop", "web-5d8f", 1, owner=deployment))
+    sim.begin()
+    for number in range(24):
+        sim.wait(4)
+        replicas = 1 if number % 2 else sim.rng.randint(2, 4)
+        sim.patch(
+            deployment,
+            {"spec": {"replicas": replicas}},
+            *(["argocd-controller"] if number % 2 else ["kube-controller-manager", "scale"]),
+        )
+        sim.patch(replica_set, {"spec": {"replicas": replicas}}, "kube-controller-manager")
+        sim.patch(
+            deployment,
+            {"status": {"replicas": replicas, "observedGeneration": number}},
+            "kube-controller-manager",
+            "status",
+        )
+    [finding] = sim.report().findings
+    assert (finding.pattern, [key.name for key in finding.objects]) == ("fight", ["web", "web-5d8f"])
+    entry = {
+        "group": "apps",
+        "kind": "Deployment",
+        "name": "web",
+        "namespace": "shop",
+        "jsonPointers": ["/spec/replicas"],
+    }
+    assert yaml.safe_load(finding.snippet)["spec"]["ignoreDifferences"] == [entry]
+    assert finding.advice.index("Risk") < finding.advice.index("ignoreDifferences")
+
+
+@pytest.mark.parametrize("owned", [True, False])
+def test_steady_turnover_under_an_owner_or_a_name_stem_is_a_recreate_loop(owned):
+    sim, stage = staged()
+    owner = sim.create(objects.workload("ReplicaSet", "shop", "web", 1)) if owned else None
+    pod = sim.create(objects.pod("shop", "web-0", owner=owner, status={"phase": "Running"}))
+    sim.begin()
+    for number in range(10):
+        sim.wait(60)
+        sim.delete(pod)
+        pod = sim.create(
+            objects.pod("shop", f"web-{number}x{sim.name()}", owner=owner, status={"phase": "Running"}), "kcm"
+        )
+    assert patterns(sim.report().findings) == ["recreate-loop"]
+
+
+def test_ever_new_replica_sets_of_one_deployment_are_a_runaway():
+    sim, _ = staged()
+    deployment = sim.create(objects.workload("Deployment", "shop", "web", 1))
+    sim.begin()
+    for _ in range(10):
+        sim.wait(1)
+        sim.create(objects.workload("ReplicaSet", "shop", f"web-{sim.name()}", owner=deployment), "kcm")
+    sim.wait(60)
+    [finding] = sim.report().findings
+    assert (finding.pattern, finding.severity, finding.evidence["count"]) == ("runaway", "warning", 10)
+
+
+def condition(**fields):
+    return {"status": {"conditions": [{"type": "Ready", **fields}]}}
+
+
+INNOCENT_WRITES = {
+    "heartbeat: a reconcile time every three minutes": (
+        180,
+        lambda sim, n: {"status": {"reconciledAt": stamp(sim.now)}},
+    ),
+    "self-trigger: real transitions": (
+        5,
+        lambda sim, n: condition(status=str(n % 2), lastTransitionTime=stamp(sim.now)),
+    ),
+    "volatile-text: different messages": (
+        5,
+        lambda sim, n: condition(message=f"now {['pulling', 'booting', 'up'][n % 3]} it"),
+    ),
+    "reorder: other items": (5, lambda sim, n: {"spec": {"hosts": [sim.name(), "a"]}}),
+    "fight: one writer": (5, lambda sim, n: {"spec": {"size": n % 2}}),
+    "flap: a scale-up": (5, lambda sim, n: {"spec": {"replicas": n}}),
+    "no-change: a real value against an absent one": (
+        5,
+        lambda sim, n: {"spec": {"options": {"a": 1} if n % 2 else None}},
+    ),
+    "regenerated: a counter": (5, lambda sim, n: {"spec": {"offset": str(10**9 * 7 + n * 977)}}),
+    "growth: a size that comes and goes": (5, lambda sim, n: {"spec": {"text": "x" * (1000 * (n % 4))}}),
+}
+
+
+@pytest.mark.parametrize("case", INNOCENT_WRITES)
+def test_a_pattern_stays_quiet_on_its_innocent_neighbour(case):
+    sim, stage = staged()
+    period, patch = INNOCENT_WRITES[case]
+    found = rewrite(sim, stage, [lambda n=n: patch(sim, n) for n in range(14)], period)
+    assert case.partition(":")[0] not in patterns(found)
+    assert sim.snapshot().totals.updates > 14
+
+
+def test_nodes_that_each_write_their_own_key_do_not_fight():
+    sim, stage = staged()
+    shared = stage.config_map()
+    sim.begin()
+    for number in range(120):
+        sim.wait(1)
+        sim.patch(shared, {"data": {f"node-{number % 12}": stamp(sim.now)}}, f"agent-{number % 12}")
+    snapshot = sim.report()
+    assert "fight" not in patterns(snapshot.findings) and warnings(snapshot) == []
+    assert patterns(snapshot.findings).count("heartbeat") == 1
+
+
+def test_one_rollback_is_no_fight():
+    sim, stage = staged()
+    widget = stage.widget()
+    sim.begin()
+    for size, writer in ((2, "kubectl"), (1, "argocd"), (3, "kubectl")):
+        sim.wait(5)
+        sim.patch(widget, {"spec": {"size": size}}, writer)
+    assert sim.report().findings == []
+
+
+def test_an_object_being_filled_in_is_info_once_it_has_stopped():
+    sim, stage = staged(window_seconds=300)
+    config = stage.config_map()
+    sim.begin()
+    for number in range(15):
+        sim.wait(1)
+        sim.patch(config, {"data": {f"key-{number}": "value"}}, "filler")
+    sim.wait(1)
+    assert [(one.pattern, one.severity) for one in sim.snapshot().findings] == [("growth", "warning")]
+    sim.wait(15)
+    assert [(one.pattern, one.severity) for one in sim.snapshot().findings] == [("growth", "info")]
+
+
+def test_a_rise_that_ended_leaves_the_report():
+    sim, _ = staged()
+    sim.begin()
+    for number in range(30):
+        sim.wait(0.5)
+        sim.create(make("ConfigMap", "ci", f"result-{number}"), "loader")
+    assert patterns(sim.snapshot().findings) == ["runaway"]
+    sim.wait(20)
+    assert sim.report().findings == []
+
+
+def test_a_few_small_events_are_no_flood():
+    sim, stage = staged()
+    play(sim, scenes.event_flood(stage, "operator", message_bytes=50), 12, 120)
+    assert sim.report().findings == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_steady_writing_to_many_objects_is_no_wave(seed):
+    sim, stage = staged(seed, healthy=False)
+    configs = [stage.config_map() for _ in range(14)]
+    sim.begin()
+    for _ in range(1500):
+        sim.wait(sim.rng.expovariate(2 + seed))
+        sim.patch(sim.rng.choice(configs), {"data": {"at": stamp(sim.now, True)}}, "operator")
+    assert "wave" not in patterns(sim.report().findings)
+
+
+def test_nine_objects_are_no_wave():
+    sim, stage = staged()
+    play(sim, scenes.wave(stage, "operator", count=9), 4, 30)
+    assert sim.report().findings == []
+
+
+def test_a_wave_shows_through_the_same_writers_steady_work():
+    sim, stage = staged(healthy=False)
+    busy, wave = stage.config_map(), scenes.wave(stage, "operator", count=60)
+    next(wave)
+    sim.begin()
+    for second in range(200):
+        sim.wait(1)
+        sim.patch(busy, {"data": {"n": str(second)}}, "operator")
+        if second % 60 == 30:
+            next(wave)
+    [finding] = [one for one in sim.report().findings if one.pattern == "wave"]
+    assert finding.evidence["period_seconds"] == pytest.approx(60, abs=2)
+
+
+def test_a_healthy_cluster_raises_no_warning_and_its_heartbeats_are_expected():
+    sim, _ = staged(window_seconds=300)
+    deployment = sim.create(objects.workload("Deployment", "shop", "web", 20))
+    old, new = (sim.create(objects.workload("ReplicaSet", "shop", f"web-{n}", 20, owner=deployment)) for n in "ab")
+    job = sim.create(make("Job", "shop", "batch"))
+    sim.begin()
+
+    def start(owner, name):
+        pod = sim.create(objects.pod("shop", name, owner=owner, status={"phase": "Pending"}), "kcm")
+        involved = {"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": name}
+        sim.create(
+            make("Event", "shop", sim.name(), involvedObject=involved, reason="Started", type="Normal"), "kubelet"
+        )
+        for ready in (False, True):
+            sim.wait(1)
+            sim.patch(pod, objects.ready_status(ready, sim.now), "kubelet", "status")
+            sim.patch(deployment, {"status": {"unavailableReplicas": None if ready else 1}}, "kcm", "status")
+        assert warnings(sim.snapshot()) == []
+        return pod
+
+    for number, pod in enumerate([start(old, f"web-a-{n}") for n in range(20)]):
+        start(new, f"web-b-{number}")
+        sim.delete(pod)
+    for number in range(15):
+        sim.delete(start(job, f"batch-{number}"))
+    sim.wait(290)
+    snapshot = sim.report()
+    assert snapshot.findings == []
+    assert {one.kind for one in snapshot.objects if one.expected} == {"Lease", "Node", "HorizontalPodAutoscaler"}
+    assert [one.expected for one in snapshot.objects] == sorted(one.expected for one in snapshot.objects)
+
+
+@pytest.mark.parametrize(("period", "holders", "pattern"), [(0.1, "a", "heartbeat"), (2, "ab", "flap")])
+def test_a_lease_that_is_too_fast_or_keeps_changing_hands_still_shows(period, holders, pattern):
+    sim, _ = staged()
+    lease = sim.create(make("Lease", "ops", "lock", spec={"holderIdentity": "a", "renewTime": stamp(sim.now, True)}))
+    sim.begin()
+    for number in range(20):
+        sim.wait(period)
+        sim.patch(
+            lease,
+            {"spec": {"holderIdentity": holders[number % len(holders)], "renewTime": stamp(sim.now, True)}},
+            "operator",
+        )
+    snapshot = sim.report()
+    assert not row(snapshot, "lock").expected
+    assert [(one.pattern, one.severity) for one in snapshot.findings] == [(pattern, "warning")]
+
+
+def test_a_rule_that_raises_loses_its_finding_visibly_and_not_the_run(monkeypatch):
+    def broken(cause):
+        return 1 / (cause.kind != "ConfigMap") and None
+
+    monkeypatch.setattr(judge, "FIELD_RULES", [broken, *judge.FIELD_RULES])
+    sim, stage = staged()
+    for scene in (scenes.flap(stage, "a"), scenes.fight(stage, "b")):
+        subject = next(scene)
+        if subject["kind"] == "ConfigMap":
+            sim.begin()
+        for _ in range(10):
+            next(scene)
+            sim.wait(1)
+    snapshot = sim.report()
+    assert patterns(snapshot.findings) == ["fight"]
+    assert any("may be missing" in text and "ZeroDivisionError" in text for text in snapshot.coverage.notices.values())

@@ -1,0 +1,179 @@
+"""A real etcd, kube-apiserver and kube-controller-manager on loopback."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import requests
+import trustme
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.support import programs
+from tests.support.api import Api
+from tests.support.waiting import until
+
+VERSION = os.environ.get("K8S_VERSION", "1.34.3")
+USERS = ("alice", "bob", "carol", "dave", "erin")  # each is its own token, and has no rights until it is given some
+
+_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "rules": [
+        {"level": "RequestResponse", "userGroups": ["bodies"]},
+        {"level": "Metadata"},
+    ],
+}
+
+
+def binaries(version=VERSION):
+    return programs.fetch(f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class ControlPlane:
+    """All its state is in `folder`, so another process can use one that is already running."""
+
+    def __init__(self, folder, version=VERSION):
+        self.folder, self.version = Path(folder), version
+        self.kubeconfig, self.audit_log, self.authority = (
+            self.folder / name for name in ("kubeconfig", "audit.log", "ca.crt")
+        )
+        self._children = {}
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.stop()
+            raise
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def bin(self):
+        return binaries(self.version)
+
+    @property
+    def ports(self):
+        return json.loads((self.folder / "ports.json").read_text())
+
+    @property
+    def server(self):
+        return f"https://127.0.0.1:{self.ports[2]}"
+
+    def api(self, token="admin", agent="tests/1", server=None):
+        return Api(server or self.server, self.authority, token, agent)
+
+    def start(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "ports.json").write_text(json.dumps(free_ports(3)))
+        self._write_identities()
+        client, peer, _ = (f"http://127.0.0.1:{port}" for port in self.ports)
+        flags = f"--data-dir etcd --unsafe-no-fsync --listen-client-urls {client} --advertise-client-urls {client}"
+        self.spawn("etcd", "etcd", *flags.split(), "--listen-peer-urls", peer)
+        self.start_api_server()
+        return self
+
+    def start_api_server(self, name="apiserver", port=None):
+        port = port or self.ports[2]
+        flags = f"""--etcd-servers http://127.0.0.1:{self.ports[0]} --secure-port {port} --bind-address 127.0.0.1
+            --advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16
+            --tls-cert-file server.pem --tls-private-key-file server.pem --client-ca-file ca.crt
+            --token-auth-file tokens.csv --authorization-mode RBAC --disable-admission-plugins ServiceAccount
+            --service-account-issuer https://kubernetes.default.svc --service-account-key-file accounts.key
+            --service-account-signing-key-file accounts.key --audit-policy-file policy.json
+            --audit-log-path {"audit" if name == "apiserver" else name}.log --audit-log-maxsize 2000"""
+        self.spawn(name, "kube-apiserver", *flags.split())
+        api = self.api(server=f"https://127.0.0.1:{port}")
+
+        def ready():
+            with contextlib.suppress(requests.RequestException):
+                return api.send("GET", "/readyz").ok and api.send("GET", "/api/v1/namespaces/default").ok
+
+        until(ready, 120, f"the API server to be ready: see {self.folder / name}.out")
+
+    def start_controllers(self):
+        flags = """--kubeconfig controllers.kubeconfig --secure-port 0 --use-service-account-credentials
+            --service-account-private-key-file accounts.key --controllers *,-node-lifecycle-controller,-pod-garbage-collector-controller
+            --kube-api-qps 200 --kube-api-burst 400"""
+        self.spawn("controllers", "kube-controller-manager", *flags.split())
+        until(
+            lambda: self.api().send("GET", "/api/v1/namespaces/default/serviceaccounts/default").ok, 120, "controllers"
+        )
+        return self
+
+    def spawn(self, name, program, *arguments):
+        with open(self.folder / f"{name}.out", "ab") as output:
+            child = subprocess.Popen(
+                [self.bin / program, *arguments],
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        self._children[name] = child
+        (self.folder / f"{name}.pid").write_text(str(child.pid))
+
+    def kill(self, name):
+        record = self.folder / f"{name}.pid"
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(record.read_text()), signal.SIGKILL)
+        record.unlink()
+        if child := self._children.pop(name, None):
+            child.wait()
+
+    def stop(self):
+        for record in list(self.folder.glob("*.pid")):
+            self.kill(record.stem)
+
+    def kubectl(self, *arguments, **options):
+        environment = os.environ | {"KUBECONFIG": str(self.kubeconfig)} | options.pop("env", {})
+        return subprocess.run(
+            [self.bin / "kubectl", *arguments], env=environment, capture_output=True, text=True, **options
+        )
+
+    def config(self, token="admin", *, context="local", namespace=None):
+        return {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": context,
+            "clusters": [
+                {"name": "local", "cluster": {"server": self.server, "certificate-authority": str(self.authority)}}
+            ],
+            "users": [{"name": "user", "user": {"token": token}}],
+            "contexts": [{"name": context, "context": {"cluster": "local", "user": "user", "namespace": namespace}}],
+        }
+
+    def _write_identities(self):
+        folder, authority = self.folder, trustme.CA()
+        authority.cert_pem.write_to_path(self.authority)
+        authority.issue_cert("127.0.0.1", "api.test").private_key_and_cert_chain_pem.write_to_path(
+            folder / "server.pem"
+        )
+        client = authority.issue_cert("holder.test", common_name="holder", organization_name="system:masters")
+        client.cert_chain_pems[0].write_to_path(folder / "client.crt")
+        client.private_key_pem.write_to_path(folder / "client.key")
+        key = rsa.generate_private_key(65537, 2048)
+        formats = (
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.TraditionalOpenSSL,
+            serialization.NoEncryption(),
+        )
+        (folder / "accounts.key").write_bytes(key.private_bytes(*formats))
+        tokens = ["admin,admin,1,system:masters", "controllers,system:kube-controller-manager,2"]
+        tokens += ['verbose,verbose,3,"system:masters,bodies"', *(f"{name},{name},{name}" for name in USERS)]
+        (folder / "tokens.csv").write_text("\n".join(tokens))
+        (folder / "policy.json").write_text(json.dumps(_POLICY))
+        self.kubeconfig.write_text(yaml.safe_dump(self.config()))
+        (folder / "controllers.kubeconfig").write_text(yaml.safe_dump(self.config("controllers")))

@@ -1,0 +1,150 @@
+"""An HTTP proxy on loopback, in front of a real API server, that fails on request as a real one cannot be made to."""
+
+import asyncio
+import json
+import ssl
+import threading
+import time
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import web
+
+from kchurn.model.settings import Login
+
+
+class Seen(NamedTuple):
+    time: float
+    method: str
+    path: str
+    query: dict
+    headers: dict
+
+    @property
+    def is_watch(self):
+        return "watch" in self.query
+
+    @property
+    def is_list(self):
+        return "limit" in self.query
+
+
+def status(code, message="injected", **headers):
+    return web.json_response({"kind": "Status", "code": code, "message": message}, status=code, headers=headers)
+
+
+def error_event(code):
+    return (
+        json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": code, "message": "injected"}}).encode()
+        + b"\n"
+    )
+
+
+class FaultProxy:
+    """`answer(seen)` may return a response in the server's stead. `garble(seen, line)` may return bytes to send in a
+    watch event's stead, after which the connection is cut."""
+
+    def __init__(self, plane, token="admin", servers=None):
+        self.plane, self.token = plane, token
+        self.servers = servers or [plane.server]
+        self.seen, self.answer, self.garble = [], None, None
+        self.lists_in_flight = self.most_lists_in_flight = 0
+        self._open, self._silenced, self._dark = set(), set(), False
+        self._loop = asyncio.new_event_loop()
+
+    def __enter__(self):
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._run(self._start())
+        return self
+
+    def __exit__(self, *_):
+        self.cut()
+        self._run(self._stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    @property
+    def login(self):
+        return Login(kubeconfig="/dev/null", server=self.url)
+
+    def cut(self):
+        """Drops every connection."""
+
+        async def drop():
+            for transport in self._open:
+                transport.abort()
+            self._open.clear()
+
+        self._run(drop())
+
+    def go_dark(self):
+        """Every connection, and each new one, goes silent for good."""
+        self._dark = True
+        self._silenced |= self._open
+
+    def come_back(self):
+        self._dark = False
+
+    def _run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result(30)
+
+    async def _start(self):
+        tls = ssl.create_default_context(cafile=self.plane.authority)
+        connector = aiohttp.TCPConnector(ssl=tls, limit=0)
+        self._session = aiohttp.ClientSession(
+            connector=connector, auto_decompress=False, timeout=aiohttp.ClientTimeout(), read_bufsize=1 << 22
+        )
+        self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _stop(self):
+        await self._runner.cleanup()
+        await self._session.close()
+
+    async def _hang_if_silenced(self, request):
+        if request.transport in self._silenced:
+            await asyncio.Future()
+
+    async def _handle(self, request):
+        seen = Seen(time.monotonic(), request.method, request.path, dict(request.query), dict(request.headers))
+        self.seen.append(seen)
+        self._open.add(request.transport)
+        if self._dark:
+            self._silenced.add(request.transport)
+        await self._hang_if_silenced(request)
+        if self.answer and (response := self.answer(seen)) is not None:
+            return response
+        self.lists_in_flight += seen.is_list
+        self.most_lists_in_flight = max(self.most_lists_in_flight, self.lists_in_flight)
+        headers = {name: value for name, value in seen.headers.items() if name != "Host"} | {
+            "Authorization": f"Bearer {self.token}"
+        }
+        self.servers.append(server := self.servers.pop(0))
+        try:
+            async with self._session.request(
+                request.method, server + request.path_qs.removeprefix("/k8s/clusters/c-1"), headers=headers
+            ) as upstream:
+                kept = {
+                    name: upstream.headers[name]
+                    for name in ("Content-Type", "Content-Encoding", "ETag")
+                    if name in upstream.headers
+                }
+                if not seen.is_watch or upstream.status != 200:
+                    return web.Response(status=upstream.status, body=await upstream.read(), headers=kept)
+                return await self._stream(request, seen, upstream, web.StreamResponse(headers=kept))
+        except (aiohttp.ClientError, ConnectionError):
+            return status(502)
+        finally:
+            self.lists_in_flight -= seen.is_list
+
+    async def _stream(self, request, seen, upstream, response):
+        await response.prepare(request)
+        async for line in upstream.content:
+            await self._hang_if_silenced(request)
+            garbled = self.garble and self.garble(seen, line)
+            await response.write(garbled or line)
+            if garbled:
+                request.transport.close()
+                break
+        return response
