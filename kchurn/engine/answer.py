@@ -109,7 +109,7 @@ class _Answer:
                 "previous versions were dropped; their next update is unseen",
             ),
             "history": (self.memory.history.dropped, "cold objects' histories were dropped"),
-            "rows": (pipeline.counts.folded, "cold rows were folded into their owner's; totals stay exact"),
+            "rows": (pipeline.counts.folded, "cold rows were folded into rows named with a *; totals stay exact"),
         }
         notices = {f"memory {what}": f"To hold --max-memory, {n:,} {text}." for what, (n, text) in dropped.items() if n}
         if pipeline.board.dropped:
@@ -126,6 +126,8 @@ class _Answer:
         key, index = ranked.row.key, self.memory.index
         counters = self.ranking.counters(self.ranking.cells(ranked.row))
         trace = self.memory.history.traces.get(key)
+        citing = [standing for standing in self.standings if key in standing.cited]
+        blame = next((s.finding for s in citing if s.verdicts[0].tail is not None and key not in s.followers), None)
         with_diffs = self.query.report or changes != REPORTED_CHANGES
         return snapshot.Row(
             resource=key.resource,
@@ -134,8 +136,10 @@ class _Answer:
             name=key.name,
             owner=index.family_name(key, ranked.row.owner),
             expected=ranked.expected,
-            follows=self._follows(key) if key.resource in ROUTING else None,
-            patterns=list(dict.fromkeys(s.finding.pattern for s in self.standings if key in s.cited)),
+            follows=self._follows(key, citing),
+            patterns=list(dict.fromkeys(standing.finding.pattern for standing in citing)),
+            blamed_writers=blame.writers if blame else [],
+            blamed_fields=blame.fields if blame else [],
             cost=snapshot.Cost(
                 None if counters["bytes"] is None else self.ranking.per_minute(counters["bytes"]),
                 self.fan_out(key.resource),
@@ -145,8 +149,12 @@ class _Answer:
             **counters,
         )
 
-    def _follows(self, key: ObjectKey) -> str | None:
+    def _follows(self, key: ObjectKey, citing: list[Standing]) -> str | None:
         memory = self.memory
+        if leader := next((standing.finding.objects[0] for standing in citing if key in standing.followers), None):
+            return f"follows {leader}"
+        if key.resource not in ROUTING:
+            return None
         if source := memory.original(key):
             return f"mirrors {source}"
         pods = memory.routing.followed_pods(key) if key.resource != ROUTING[0] else []

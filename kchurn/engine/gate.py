@@ -30,7 +30,7 @@ class Gate(NamedTuple):
         """Each reason to fail."""
         standings = pipeline.board.standings()
         shown = {finding.id for finding in snapshot.findings}
-        for finding, _, verdicts in standings:
+        for finding, _, verdicts, _ in standings:
             # A finding can cover many objects, and accepting one of them must not accept the rest.
             severe = (verdict for verdict in verdicts if self.fail_on and RANK[verdict.severity] >= RANK[self.fail_on])
             if finding.id in shown and not all(self._accepts(pipeline, verdict) for verdict in severe):

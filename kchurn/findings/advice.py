@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from kchurn.model.changes import Writer
 from kchurn.model.paths import Path
 from kchurn.model.resources import ObjectKey
 
@@ -60,9 +61,9 @@ def for_fight(key: ObjectKey, kind: str, paths: Sequence[Path], managers: Sequen
     return advice, None
 
 
-def for_lock(managers: Sequence[str]) -> Fix | None:
+def for_lock(writers: Sequence[Writer]) -> Fix | None:
     """For a writer that is known to keep its state on Endpoints."""
-    if not any("patroni" in manager.lower() for manager in managers):
+    if not any("patroni" in (writer.manager or "").lower() for writer in writers):
         return None
     return (
         "Move Patroni's state from Endpoints to ConfigMaps. Risk: members that use Endpoints and members that use "

@@ -28,6 +28,7 @@ class Standing(NamedTuple):
     finding: Finding
     cited: dict[ObjectKey, None]  # all its objects, in order
     verdicts: list[Verdict]
+    followers: dict[ObjectKey, None]  # those of its objects that only echo the others
 
     @property
     def unexpected(self) -> bool:
@@ -214,7 +215,7 @@ class Board:
             fields=list(dict.fromkeys(name for verdict in some for name in verdict.fields))[:MAX_LISTED_OBJECTS],
             evidence=worst.evidence,
         )
-        return Standing(finding, cited, verdicts)
+        return Standing(finding, cited, verdicts, dict.fromkeys(key for key in followers if key not in subjects))
 
 
 def _echoes(verdict: Verdict, driver: Verdict) -> bool:

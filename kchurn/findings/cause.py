@@ -1,14 +1,13 @@
 """An object's recent updates, split into causes: sets of fields that change together."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from kchurn.findings import values
-from kchurn.findings.verdict import Verdict, lasts, mean_interval, who
-from kchurn.model.changes import Op, Shape, Writer
+from kchurn.findings.verdict import Verdict, known, lasts, mean_interval, names, who
+from kchurn.model.changes import Op, Writer
 from kchurn.model.findings import Severity
 from kchurn.model.paths import Path, in_pod_template, leaf, spell, without_items
 from kchurn.model.resources import DEPLOYMENTS, HPAS, JOBS, REPLICASETS
@@ -42,13 +41,6 @@ def counts_pods(resource: str, paths: Sequence[Path]) -> bool:
     """Whether these fields are a workload's report on its pods."""
     status = bool(paths) and all(path[0] == "status" for path in paths)
     return status and (resource in _WORKLOADS or any(leaf(path).lower().endswith("replicas") for path in paths))
-
-
-def writer_names(shapes: Sequence[Shape]) -> list[str]:
-    """Most frequent first. Managers are left out where an audit log gave their users."""
-    signed = {shape.writer.manager for shape in shapes if shape.writer.user}
-    writers = (shape.writer for shape in shapes if shape.writer.user or shape.writer.manager not in signed)
-    return [name for name, _ in Counter(writer.name for writer in writers).most_common() if name]
 
 
 @dataclass
@@ -104,7 +96,7 @@ class Cause:
         """Reads: `subject` (by default the writers) `verb` `paths` on the object every so often`remark`."""
         steps = self.fields[paths[0]]
         times = [step.update.time for step in steps]
-        writers = writer_names([step.update.shape for step in steps])
+        writers = known(step.writer for step in steps)
         strands = [strand for shape, strand in self.trace.strands.items() if paths[0] in shape.paths]
         others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         if len(times) > 1:
@@ -116,7 +108,7 @@ class Cause:
         return Verdict(
             pattern=pattern,
             severity=severity,
-            cause=(self.trace.key.resource, tuple(sorted(writers)), min(map(without_items, paths))),
+            cause=(self.trace.key.resource, tuple(sorted(names(writers))), min(map(without_items, paths))),
             subject=self.trace.key,
             lead=f"{subject or who(writers)} {verb} {spell(paths[0])}{others} on ",
             tail=remark,
@@ -125,7 +117,7 @@ class Cause:
             first=min(strand.first for strand in strands),
             last=times[-1],
             lasts_seconds=lasts(times),
-            writers=writers,
+            writers=names(writers),
             fields=[spell(path) for path in paths],
             explains=[spell(path) for path in self.fields],
             evidence={"updates": sum(strand.count for strand in strands), **evidence},

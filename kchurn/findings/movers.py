@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from kchurn.findings.verdict import known
+from kchurn.model.changes import Writer
 from kchurn.model.paths import Path
 from kchurn.model.resources import ObjectKey
 from kchurn.tally.memory import Memory
@@ -14,8 +16,7 @@ class Movers(NamedTuple):
     first: list[ObjectKey]  # pods, an Endpoints, or the slice itself
     workloads: list[ObjectKey]  # of those pods
     followers: list[ObjectKey]  # the Service and its slices
-    writers: list[str]
-    managers: list[str]
+    writers: list[Writer]
     paths: list[Path]
 
     @property
@@ -36,20 +37,18 @@ def of(memory: Memory, triggers: Sequence[Trigger]) -> Movers:
         source = trigger.mirrors and memory.original(trigger.key)
         first |= dict.fromkeys([source] if source else trigger.pods or [trigger.key])
         pods |= dict.fromkeys(() if source else trigger.pods)
-    writers: Counter[str] = Counter()
-    managers: Counter[str] = Counter()
+    writers: Counter[Writer] = Counter()
     paths: Counter[Path] = Counter()
     traces = memory.history.traces
     for trace in [traces[key] for key in list(first)[:50] if key in traces]:
         for shape, strand in trace.strands.items():
             if shape.action == "update" and shape.writer.name:
-                writers[shape.writer.name] += strand.count
-                managers[shape.writer.manager or ""] += strand.count
+                writers[shape.writer] += strand.count
             paths.update(dict.fromkeys(shape.paths, strand.count))
     tops = (memory.index.chain(pod, traces[pod].owner if pod in traces else None)[-1] for pod in list(pods)[:50])
     followers = dict.fromkeys(key for trigger in triggers for key in (trigger.service, trigger.key))
     workloads = [top for top in dict.fromkeys(tops) if top not in pods]
-    return Movers(list(first), workloads, list(followers), _usual(writers), _usual(managers), _usual(paths))
+    return Movers(list(first), workloads, list(followers), known(_usual(writers)), _usual(paths))
 
 
 def _usual(counts: Counter[Any]) -> list[Any]:

@@ -1,10 +1,12 @@
 """What one rule says of one subject. The board merges verdicts into findings."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from kchurn.model.changes import Writer
 from kchurn.model.findings import Severity
 from kchurn.model.resources import ObjectKey
 from kchurn.model.wording import listing
@@ -57,5 +59,17 @@ def mean_interval(times: Sequence[float]) -> float:
     return max((times[-1] - times[0]) / max(len(times) - 1, 1), 0.001)
 
 
-def who(names: Sequence[str]) -> str:
-    return listing(names) or "An unknown writer"
+def known(writers: Iterable[Writer]) -> list[Writer]:
+    """One for each name, the most frequent first. A manager is left out where an audit log gave its user."""
+    named = [writer for writer in writers if writer.name]
+    signed = {writer.manager for writer in named if writer.user}
+    by_name = {writer.name: writer for writer in named if writer.user or writer.manager not in signed}
+    return [by_name[name] for name, _ in Counter(writer.name for writer in named).most_common() if name in by_name]
+
+
+def names(writers: Iterable[Writer]) -> list[str]:
+    return list(dict.fromkeys(writer.name for writer in writers if writer.name))
+
+
+def who(writers: Sequence[Writer]) -> str:
+    return listing([str(writer) for writer in writers]) or "An unknown writer"

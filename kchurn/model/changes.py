@@ -38,6 +38,11 @@ class Writer(Struct, frozen=True, gc=False, cache_hash=True):
     def name(self) -> str | None:
         return self.user or self.manager
 
+    def __str__(self) -> str:
+        """As in a sentence: `Patroni`, or `Patroni (db:orders)` once an audit log has given its user."""
+        user = (self.user or "").removeprefix("system:serviceaccount:")
+        return f"{self.manager} ({user})" if self.manager and user else self.manager or user
+
 
 class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     """All that repeats when a write repeats. Counts and histories are kept by shape."""

@@ -145,7 +145,9 @@ class Row(Counters, frozen=True):
     name: str
     owner: str
     follows: str | None  # what moves first, if this only follows
-    patterns: list[str]
+    patterns: list[str]  # of the findings that cite it, worst first
+    blamed_writers: list[str]  # by the worst of those that are about its own fields
+    blamed_fields: list[str]
     cost: Cost
     recent_changes: list[RecentChange]
     trend: tuple[int, ...] = ()

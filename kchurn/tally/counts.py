@@ -137,14 +137,14 @@ class Counts:
 
     def _fold_coldest(self, kept: Container[ObjectKey]) -> None:
         """Folds rows into one for their owner or name stem; those, in turn, into one for their resource."""
-        for row in sorted(self.rows.values(), key=lambda row: row.writes):
+        for row in sorted(self.rows.values(), key=lambda row: (row.folded > 0, row.writes)):
             if self._held_bytes <= self.budget_bytes * 0.8:
                 return
             key, owner = row.key, row.owner
             if row.folded:
-                key, owner = ObjectKey(key.resource, None, "* (folded)"), None
+                key, owner = ObjectKey(key.resource, None, "*"), None
             else:
-                key = ObjectKey(key.resource, key.namespace, f"{owner.name if owner else stem(key.name)}-* (folded)")
+                key = ObjectKey(key.resource, key.namespace, f"{owner.name if owner else stem(key.name)}-*")
             if row.key not in kept and key != row.key:
                 self._drop(row)
                 self._merge(row, self.rows.get(key) or self._new_row(key, owner))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from kchurn.model.changes import Action, Scope, Shape, Writer, scope_of
-from kchurn.model.paths import Path, leaf, spell, spelt_matcher
+from kchurn.model.paths import Path, spell, spelt_matcher, without_items
 from kchurn.model.query import GroupBy, Query
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import FieldCount, Group, WriterCount, instant
@@ -186,7 +186,11 @@ class Ranking:
 
 def _short(path: Path) -> str:
     """An annotation by its key alone; any other field in full."""
-    return leaf(path) if path[:2] in (("metadata", "annotations"), ("metadata", "labels")) else spell(path)
+    return (
+        ".".join(map(str, without_items(path)[2:])) or spell(path)
+        if path[0] == "metadata" and path[1:2] in (("annotations",), ("labels",))
+        else spell(path)
+    )
 
 
 def _labels(by: GroupBy, shape: Shape) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 from kchurn.model import wording
 from kchurn.model.changes import DiffLine, Scope
 from kchurn.model.findings import Severity
-from kchurn.model.snapshot import Counters, RecentChange, Row, Snapshot, WatchCoverage, WriterCount
+from kchurn.model.snapshot import Counters, FieldCount, RecentChange, Row, Snapshot, WatchCoverage
 from kchurn.model.wording import count, duration, number
 
 MARKS: dict[Severity, str] = {"critical": "✖", "warning": "▲", "info": "·"}
@@ -30,20 +30,31 @@ def change(row: Counters) -> str:
     return scope(seen[0]) if len(seen) == 1 else f"{seen[0]} +{len(seen) - 1}"
 
 
-def writer(who: WriterCount) -> str:
-    return who.user or who.manager or "unknown"
-
-
 def writers(row: Counters) -> str:
+    """The main writer, by its manager's name where managedFields gave one: in a finding, the one that it blames."""
+    blamed = row.blamed_writers if isinstance(row, Row) else []
+    by_manager = any(who.operation for who in row.writers)
     counts: Counter[str] = Counter()
+    first: dict[str, None] = {}
     for who in row.writers:
-        counts[writer(who)] += who.writes
-    names = [name for name, _ in counts.most_common()]
-    names.sort(key=lambda name: name == "unknown" and counts[name] <= counts.total() / 2)
-    names = [name.removeprefix("system:serviceaccount:") for name in names]
-    if isinstance(row, Row) and "fight" in row.patterns and len(names) > 1:
-        return f"{names[0]} ⇄ {names[1]}"
+        name = (by_manager and who.manager) or (who.user or who.manager or "unknown").removeprefix(
+            "system:serviceaccount:"
+        )
+        counts[name] += who.writes
+        if (who.user or who.manager) in blamed:
+            first[name] = None
+    if isinstance(row, Row) and "fight" in row.patterns and first:
+        return " ⇄ ".join([*first, *first][:2] if len(blamed) > 1 else [*first, "unknown"])
+    names = sorted(
+        counts,
+        key=lambda name: (name not in first, name == "unknown" and 2 * counts[name] <= counts.total(), -counts[name]),
+    )
     return "".join(names[:1]) + (f" +{len(names) - 1}" if len(names) > 1 else "")
+
+
+def top_field(row: Counters) -> FieldCount | None:
+    blamed = row.blamed_fields if isinstance(row, Row) else []
+    return min(row.fields, key=lambda field: field.path not in blamed, default=None)
 
 
 def author(write: RecentChange) -> str:

@@ -37,12 +37,16 @@ def _head(snapshot: Snapshot) -> Iterator[RenderableType]:
     yield text(("kchurn  ", "bold"), phrases.source(snapshot))
     yield text((phrases.totals(snapshot), FAINT))
     yield Text()
-    for finding in snapshot.findings:
+    said: set[str] = set()
+    for number, finding in enumerate(snapshot.findings):
+        yield from [Text()] * bool(number)
         yield styled.headline(finding)
-        notes = [text(("Fix: ", "bold"), finding.prose)]
-        notes += [text((f"  {line}", styled.NAME)) for line in (finding.snippet or "").splitlines()]
-        if assumption := finding.evidence.get("assumption"):
+        notes = [text(("Fix: ", "bold"), "as above." if finding.advice in said else finding.prose)]
+        if finding.advice not in said:
+            notes += [text((f"  {line}", styled.NAME)) for line in (finding.snippet or "").splitlines()]
+        if (assumption := finding.evidence.get("assumption", "")) and assumption not in said:
             notes.append(text((f"Assumes: {assumption}", FAINT)))
+        said |= {finding.advice, assumption}
         yield from (Padding(note, (0, 0, 0, 2), expand=False) for note in notes)
     if not snapshot.findings:
         yield Text("No findings.")

@@ -23,7 +23,8 @@ def _figures(row: Counters) -> list[str]:
 
 
 def _summary(row: Counters, writers: str) -> list[str]:
-    return [phrases.change(row) + " (expected)" * row.expected, writers, row.fields[0].path if row.fields else ""]
+    field = phrases.top_field(row)
+    return [phrases.change(row) + " (expected)" * row.expected, writers, field.path if field else ""]
 
 
 def tables(snapshot: Snapshot) -> Iterator[Table]:

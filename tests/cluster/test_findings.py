@@ -2,13 +2,14 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from kchurn.model.events import KubeProxy
 from kchurn.model.query import Query
 from tests.support import objects, scenes
-from tests.support.kubelet import Kubelet
+from tests.support.kubelet import start_pending
 from tests.support.live import Live, row
 from tests.support.objects import endpoint, endpoint_slice, make, stamp
 from tests.support.waiting import until
@@ -97,7 +98,8 @@ def test_kube_proxy_is_found_from_its_static_pod_or_its_daemon_set(own_plane):
 
 
 def test_a_scale_up_a_rollout_and_jobs_raise_no_warning(plane, api, namespace):
-    kubelet = Kubelet(api, namespace, api.create(make("Node", None, namespace))["metadata"]["name"])
+    api.create(make("Node", None, namespace))
+    kubelet = partial(start_pending, api, namespace, namespace)
 
     def rolled_out():
         found = kubelet() and api.get(deployment)

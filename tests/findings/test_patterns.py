@@ -175,7 +175,7 @@ def test_growth_says_when_the_limit_is_met():
 
 
 def test_a_fight_with_argo_cd_gives_the_entry_to_paste_after_its_risk_and_folds_what_follows():
-    sim, stage = staged()
+    sim, _stage = staged()
     deployment = sim.create(objects.workload("Deployment", "shop", "web", 1))
     replica_set = sim.create(objects.workload("ReplicaSet", "shop", "web-5d8f", 1, owner=deployment))
     sim.begin()
@@ -209,7 +209,7 @@ def test_a_fight_with_argo_cd_gives_the_entry_to_paste_after_its_risk_and_folds_
 
 @pytest.mark.parametrize("owned", [True, False])
 def test_steady_turnover_under_an_owner_or_a_name_stem_is_a_recreate_loop(owned):
-    sim, stage = staged()
+    sim, _stage = staged()
     owner = sim.create(objects.workload("ReplicaSet", "shop", "web", 1)) if owned else None
     pod = sim.create(objects.pod("shop", "web-0", owner=owner, status={"phase": "Running"}))
     sim.begin()

@@ -47,7 +47,8 @@ class Api:
             data=body if isinstance(body, bytes | None) else json.dumps(body),
             headers=self._headers | {"Content-Type": kind},
             verify=self._authority,
-            timeout=60,
+            timeout=(60, 600),
+            stream="watch" in params,
         )
 
     def call(self, *arguments, **options):
@@ -111,11 +112,13 @@ class Api:
         )
         return self.call("POST", path(account, "token"), {"spec": bound})["status"]["token"]
 
-    def bind(self, namespace, account, kind, role, within=None):
+    def bind(self, namespace, account, kind, role, within=None, name=None):
         reference = {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role}
         subjects = [{"kind": "ServiceAccount", "namespace": namespace, "name": account}]
         self.create(
-            objects.make(f"{kind}Binding", within, f"{namespace}-{account}", roleRef=reference, subjects=subjects)
+            objects.make(
+                f"{kind}Binding", within, name or f"{namespace}-{account}", roleRef=reference, subjects=subjects
+            )
         )
 
 

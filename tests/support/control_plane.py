@@ -105,7 +105,8 @@ class ControlPlane:
 
     def start_controllers(self):
         flags = """--kubeconfig controllers.kubeconfig --secure-port 0 --use-service-account-credentials
-            --service-account-private-key-file accounts.key --controllers *,-node-lifecycle-controller,-pod-garbage-collector-controller
+            --service-account-private-key-file accounts.key
+            --controllers *,-node-lifecycle-controller,-pod-garbage-collector-controller
             --kube-api-qps 200 --kube-api-burst 400"""
         self.spawn("controllers", "kube-controller-manager", *flags.split())
         until(

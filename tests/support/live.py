@@ -87,6 +87,10 @@ class Live:
             self.until(lambda seen: (found := row(seen, name, resource)) and found.writes >= writes), name, resource
         )
 
+    def reconnect(self):
+        for watch in self.source.watches():
+            self._loop.call_soon_threadsafe(watch.interrupt)
+
     def finish(self):
         self._run(self.source.finish(interrupted=True, cut_short=False))
         return self.snapshot()

@@ -2,7 +2,7 @@
 
 from kchurn.findings import movers
 from kchurn.findings.proxy import ProxyModel
-from kchurn.findings.verdict import ONE_OFF_LASTS_SECONDS, Verdict, lasts, mean_interval, who
+from kchurn.findings.verdict import ONE_OFF_LASTS_SECONDS, Verdict, lasts, mean_interval, names
 from kchurn.model.findings import Severity
 from kchurn.model.resources import PODS, SERVICES, ObjectKey
 from kchurn.model.wording import count, listing
@@ -40,7 +40,7 @@ def judge(model: ProxyModel, activity: Activity) -> Verdict | None:
         source = f"pod{'s' * bool(pods[1:])} {listing(pods, 2)}"
         source += f" of {describe(moved.workloads[0])}" if moved.workloads else ""
     else:
-        source = f"{who(moved.writers).replace('An un', 'an un')} writing {describe(moved.first[0])}"
+        source = f"{listing([*map(str, moved.writers)]) or 'an unknown writer'} writing {describe(moved.first[0])}"
     lasting = times[-1] - times[0] > LASTING_SECONDS and mean_interval(times) < 30
     needless = sum(trigger.avoidable for trigger in triggers) >= 3
     severity: Severity = "warning" if model.scan_is_huge or lasting or needless else "info"
@@ -48,7 +48,7 @@ def judge(model: ProxyModel, activity: Activity) -> Verdict | None:
     return Verdict(
         pattern="conntrack-scan",
         severity="critical" if model.scan_is_huge and model.known else severity,
-        cause=tuple(moved.writers[:1]) if needless else activity.service,
+        cause=tuple(names(moved.writers[:1])) if needless else activity.service,
         subject=activity.service,
         lead=f"UDP Service {activity.service} changed {count(len(triggers), 'time')}, through {source}; each time "
         f"{model.name} scans the whole conntrack table {model.where}{_memory_risk(model)}",
@@ -58,7 +58,7 @@ def judge(model: ProxyModel, activity: Activity) -> Verdict | None:
         last=times[-1],
         lasts_seconds=max(lasts(times), ONE_OFF_LASTS_SECONDS if len(times) < 10 else 0),
         objects=list(dict.fromkeys([activity.service, *moved.objects])),
-        writers=moved.writers,
+        writers=names(moved.writers),
         evidence=model.cost(triggers) | {"changes": len(triggers), "service": str(activity.service), "pods": pods[:20]},
     )
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from kchurn.changes.excerpt import identity
 from kchurn.findings import advice
 from kchurn.findings.cause import Cause, Step
-from kchurn.findings.verdict import Verdict
+from kchurn.findings.verdict import Verdict, known
 from kchurn.model.changes import Writer
 from kchurn.model.wording import listing
 
@@ -38,9 +38,9 @@ def judge(cause: Cause) -> Verdict | None:
     sure = all(writer.manager for writer in writers)
     if not sure and (cause.counts_pods or not any(writer.manager for writer in writers)):
         return None
-    names = sorted({writer.name for writer in writers if writer.name})
+    names = sorted(map(str, known(writers)))
     if sure and len(names) == 1:
-        names = sorted({f"{writer.name} in pod {writer.pod}" for writer in writers if writer.pod})
+        names = sorted({f"{writer} in pod {writer.pod}" for writer in writers if writer.pod})
     managers = sorted({writer.manager for writer in writers if writer.manager})
     prose, snippet = advice.for_fight(cause.trace.key, cause.kind, paths, managers)
     if not sure:
@@ -58,5 +58,5 @@ def judge(cause: Cause) -> Verdict | None:
         advice=prose,
         snippet=snippet,
         values=cause.recent_values(paths[0]),
-        set_by=[step.writer.name for step in cause.fields[paths[0]][-5:]],
+        set_by=[str(step.writer) or None for step in cause.fields[paths[0]][-5:]],
     )

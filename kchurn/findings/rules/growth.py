@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from kchurn.findings.cause import writer_names
-from kchurn.findings.verdict import Verdict, lasts, mean_interval, settles, who
+from kchurn.findings.verdict import Verdict, known, lasts, mean_interval, names, settles, who
 from kchurn.model.paths import Path, spell
 from kchurn.model.resources import CONFIGMAPS, SECRETS
 from kchurn.model.wording import duration, size
@@ -40,12 +39,12 @@ def judge(trace: Trace, past: Sequence[Past]) -> Verdict | None:
     if path[:2] == ("metadata", "annotations") and now_bytes < ANNOTATIONS_LIMIT_BYTES:
         limit = ANNOTATIONS_LIMIT_BYTES
     left_seconds = max(limit - now_bytes, 0) / sum(steps) * (times[-1] - times[0])
-    writers = writer_names([update.shape for update in grown])
+    writers = known(update.shape.writer for update in grown)
     per_write = sum(steps) / len(steps)
     verdict = Verdict(
         pattern="growth",
         severity="critical" if left_seconds < CRITICAL_SECONDS and 2 * now_bytes > limit else "warning",
-        cause=(trace.key.resource, tuple(writers[:1]), path[:2]),
+        cause=(trace.key.resource, tuple(names(writers[:1])), path[:2]),
         subject=trace.key,
         lead=f"{who(writers)} {'add' if writers[1:] else 'adds'} {size(per_write)} to {spell(path)} on ",
         tail=f" every {duration(mean_interval(times))}: at {size(now_bytes)} now, it would meet the "
@@ -55,7 +54,7 @@ def judge(trace: Trace, past: Sequence[Past]) -> Verdict | None:
         first=times[0],
         last=times[-1],
         lasts_seconds=lasts(times),
-        writers=writers,
+        writers=names(writers),
         fields=[spell(path)],
         evidence={
             "size_bytes": now_bytes,

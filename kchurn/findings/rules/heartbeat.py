@@ -24,7 +24,7 @@ def judge(cause: Cause) -> Verdict | None:
         return None
     interval = cause.interval(paths[0])
     heavy = cause.updates[-1].size_bytes * 60 / interval > HEAVY_BYTES_PER_MINUTE
-    known = cause.trace.key.resource == ENDPOINTS and advice.for_lock([shape.writer.manager or "" for shape in shapes])
+    known = cause.trace.key.resource == ENDPOINTS and advice.for_lock([shape.writer for shape in shapes])
     prose, snippet = known or (
         "Each beat stores the whole object and wakes all that watch it. The writer could beat less often, keep "
         "its liveness in a Lease, or export the figure as a metric.",

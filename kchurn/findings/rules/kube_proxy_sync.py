@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kchurn.findings import advice, movers
 from kchurn.findings.proxy import ProxyModel
-from kchurn.findings.verdict import Verdict, lasts, mean_interval, settles, who
+from kchurn.findings.verdict import Verdict, lasts, mean_interval, names, settles, who
 from kchurn.model.changes import scope_of
 from kchurn.model.findings import Severity
 from kchurn.model.paths import leaf, spell, without_items
@@ -39,7 +39,7 @@ def judge(model: ProxyModel) -> Iterator[Verdict]:
             triggers = [trigger for trigger in activity.triggers if trigger.avoidable == avoidable]
             if len(triggers) >= (AVOIDABLE_ROUNDS if avoidable else REAL_ROUNDS) and movers.selected(memory, triggers):
                 moved = movers.of(memory, triggers[-12:])
-                written = (*moved.writers[:1], min(map(without_items, moved.paths), default=()))
+                written = (*names(moved.writers[:1]), min(map(without_items, moved.paths), default=()))
                 causes[avoidable, tuple(moved.workloads[:1]) or written] += triggers
     for (avoidable, cause), triggers in causes.items():
         triggers.sort(key=lambda trigger: trigger.time)
@@ -67,7 +67,7 @@ def _verdict(model: ProxyModel, cause: object, triggers: list[Trigger], moved: m
         last=times[-1],
         lasts_seconds=lasts(times),
         objects=moved.objects,
-        writers=moved.writers,
+        writers=names(moved.writers),
         fields=[spell(path) for path in moved.paths],
         evidence=model.cost(triggers)
         | {
@@ -86,7 +86,7 @@ def _avoidable(model: ProxyModel, cause: object, triggers: list[Trigger]) -> Ver
     moved = movers.of(model.memory, triggers)
     first, paths = moved.first[0], moved.paths
     if paths and scope_of(paths) == "annotations":
-        what = f"only annotations ({listing(list(dict.fromkeys(map(leaf, paths))))}) on "
+        what = f"only annotations ({listing(list(dict.fromkeys(leaf(path[:3]) for path in paths)))}) on "
     else:
         what = f"{listing([spell(path) for path in paths], 2)} on " if paths else ""
     target = model.memory.index.catalogue.describe(first) + (
@@ -94,7 +94,7 @@ def _avoidable(model: ProxyModel, cause: object, triggers: list[Trigger]) -> Ver
     )
     times = [trigger.time for trigger in triggers if trigger.key == triggers[-1].key]
     lead = f"{who(moved.writers)} rewrites {what}{target} every {duration(mean_interval(times))}"
-    prose, snippet = advice.for_lock(moved.managers) or (
+    prose, snippet = advice.for_lock(moved.writers) or (
         "Nothing that routes changes, so these syncs are avoidable: have the writer keep this state somewhere "
         "that kube-proxy does not watch, such as a Lease or a ConfigMap.",
         None,
@@ -119,7 +119,7 @@ def _real(model: ProxyModel, cause: object, triggers: list[Trigger]) -> Verdict:
     if moved.first[0].resource == PODS:
         source = "Pods of " + describe(moved.workloads[0]) if moved.workloads else describe(moved.first[0])
     else:
-        source = f"{who(moved.writers)}'s writes to {describe(moved.first[0])}"
+        source = f"Writes by {listing([*map(str, moved.writers)]) or 'an unknown writer'} to {describe(moved.first[0])}"
     times = [trigger.time for trigger in triggers]
     services = listing(list(dict.fromkeys(str(trigger.service) for trigger in triggers)), 2)
     lead = (

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from kchurn.findings.cause import REPEATS, writer_names
-from kchurn.findings.verdict import Verdict, lasts, mean_interval, who
+from kchurn.findings.cause import REPEATS
+from kchurn.findings.verdict import Verdict, known, lasts, mean_interval, names, who
+from kchurn.model.changes import Writer
 from kchurn.model.resources import JOBS, PODS, ObjectKey
 from kchurn.model.wording import duration
 from kchurn.tally.families import Family
@@ -22,8 +23,8 @@ _ADVICE = (
 )
 
 
-def _cause(memory: Memory, key: ObjectKey, owner: ObjectKey | None, writers: Sequence[str]) -> object:
-    return key.resource, memory.index.chain(key, owner)[-1] if owner else tuple(writers)
+def _cause(memory: Memory, key: ObjectKey, owner: ObjectKey | None, writers: Sequence[Writer]) -> object:
+    return key.resource, memory.index.chain(key, owner)[-1] if owner else tuple(names(writers[:1]))
 
 
 def judge_name(memory: Memory, trace: Trace, past: Sequence[Past]) -> Verdict | None:
@@ -31,8 +32,8 @@ def judge_name(memory: Memory, trace: Trace, past: Sequence[Past]) -> Verdict | 
     times = [birth.time for birth in births]
     if min(len(trace.uids), len(births)) < REPEATS or mean_interval(times) > SCHEDULE_SECONDS:
         return None
-    writers = writer_names([birth.shape for birth in births])
-    deleters = writer_names([write.shape for write in past if write.shape.action == "delete"])
+    writers = known(birth.shape.writer for birth in births)
+    deleters = known(write.shape.writer for write in past if write.shape.action == "delete")
     return Verdict(
         pattern="recreate-loop",
         severity="warning",
@@ -45,7 +46,7 @@ def judge_name(memory: Memory, trace: Trace, past: Sequence[Past]) -> Verdict | 
         first=trace.first,
         last=times[-1],
         lasts_seconds=lasts(times),
-        writers=list(dict.fromkeys(writers + deleters)),
+        writers=names(writers + deleters),
         evidence={
             "creates": sum(strand.count for shape, strand in trace.strands.items() if shape.action == "create"),
             "per_minute": round(60 / mean_interval(times), 2),
@@ -66,12 +67,12 @@ def judge_family(memory: Memory, family: Family) -> Verdict | None:
     lives = [life for life in family.lives if not wanted or life.time > wanted.resized + 2]
     times = [life.time for life in lives if life.born]
     turns = sum(earlier.born != later.born for earlier, later in pairwise(lives))
-    names = list(dict.fromkeys(life.key for life in reversed(births)))
-    if len(times) < TURNOVER or turns < TURNS or len(births) >= REPEATS * len(names):
+    born = list(dict.fromkeys(life.key for life in reversed(births)))
+    if len(times) < TURNOVER or turns < TURNS or len(births) >= REPEATS * len(born):
         return None
     if mean_interval(times) > SCHEDULE_SECONDS / 3:
         return None
-    writers = list(dict.fromkeys(life.writer.name for life in births + deaths if life.writer.name))
+    writers = known(life.writer for life in births)
     chain = memory.index.chain(family.owner) if family.owner else []
     catalogue = memory.index.catalogue
     place = f"of {catalogue.describe(chain[-1])}" if chain else f"named {family.stem}"
@@ -80,14 +81,14 @@ def judge_family(memory: Memory, family: Family) -> Verdict | None:
         severity="warning",
         cause=_cause(memory, family.stem, family.owner, writers),
         subject=family.owner or family.stem,
-        lead=f"{who(writers[:1])} replaces a deleted {catalogue.kind(family.resource)} {place} every "
+        lead=f"{who(writers)} replaces a deleted {catalogue.kind(family.resource)} {place} every "
         f"{duration(mean_interval(times))}, with no rollout: something may keep removing them",
         advice=_ADVICE,
         first=family.first,
         last=family.lives[-1].time,
         lasts_seconds=lasts(times),
-        objects=[*chain[::-1], *names],
-        writers=writers,
+        objects=[*chain[::-1], *born],
+        writers=names([*writers, *(life.writer for life in deaths)]),
         evidence={
             "creates": family.created,
             "deletes": family.deleted,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kchurn.findings.verdict import Verdict, lasts, mean_interval, settles, who
+from kchurn.findings.verdict import Verdict, known, lasts, mean_interval, names, settles, who
 from kchurn.model.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, REPLICASETS, ObjectKey
 from kchurn.model.wording import count, duration
 from kchurn.tally.families import Family
@@ -41,7 +41,7 @@ def judge(memory: Memory, family: Family) -> Verdict | None:
     chain = memory.index.chain(owner) if owner else []
     catalogue = memory.index.catalogue
     place = f"for {catalogue.describe(chain[0])}" if chain else f"named {family.stem}"
-    writers = list(dict.fromkeys(life.writer.name for life in births if life.writer.name))
+    writers = known(life.writer for life in births)
     remark = f", {failed} of the last {len(births)} failed" if failed else f", {wanted.pods} wanted" if wanted else ""
     verdict = Verdict(
         pattern="runaway",
@@ -55,7 +55,7 @@ def judge(memory: Memory, family: Family) -> Verdict | None:
         last=times[-1],
         lasts_seconds=lasts(times),
         objects=[*chain, *(life.key for life in reversed(births))],
-        writers=writers,
+        writers=names(writers),
         evidence={"count": existing, "creates": family.created, "per_minute": round(60 / mean_interval(times), 2)},
     )
     if sure or wanted or times[-1] - family.first > FINITE_SECONDS:

@@ -5,9 +5,10 @@ from itertools import pairwise
 from statistics import median_low
 
 from kchurn.findings.cause import counts_pods
-from kchurn.findings.verdict import Verdict, lasts, who
+from kchurn.findings.verdict import Verdict, known, lasts, who
+from kchurn.model.changes import Shape
 from kchurn.model.paths import spell
-from kchurn.model.resources import ENDPOINTS, SLICES, ObjectKey
+from kchurn.model.resources import ENDPOINTS, REPLICASETS, SLICES, ObjectKey
 from kchurn.model.wording import duration, listing, size
 from kchurn.tally.memory import Memory
 from kchurn.tally.passes import WriteLog
@@ -29,8 +30,8 @@ def _bursts(log: WriteLog, pause_seconds: float) -> list[range]:
         objects = len(set(log.keys[run.start : run.stop]))
         if objects < OBJECTS or len(run) > 4 * objects:
             continue
-        # The same change to the same objects: a batch of pods going through its phases is no repeat.
-        members: set[object] = {(log.keys[n], log.shapes[n].paths) for n in run}
+        # In status it must be the same change too: a batch of pods going through its phases is no repeat.
+        members: set[object] = {(log.keys[n], log.shapes[n].scope == "status" and log.shapes[n].paths) for n in run}
         if bursts and len(members & later) < max(OBJECTS, min(len(members), len(later)) / 2):
             if len(bursts) > 1:
                 continue
@@ -46,6 +47,17 @@ def _bursts(log: WriteLog, pause_seconds: float) -> list[range]:
     return bursts if quiet >= busy / 2 and within * quiet >= CONTRAST * between * busy else []
 
 
+def _follows(memory: Memory, key: ObjectKey, shape: Shape) -> bool:
+    """Whether a write only passes on another: many rollouts at once, or many Services of the same pods."""
+    if counts_pods(key.resource, shape.paths) or memory.original(key):
+        return True
+    if key.resource == REPLICASETS:
+        return ("spec", "replicas") in shape.paths
+    return any(path[0] in ("subsets", "endpoints") and len(path) > 3 for path in shape.paths) and bool(
+        memory.routing.followed_pods(key)
+    )
+
+
 def judge(memory: Memory, log: WriteLog) -> Verdict | None:
     if len(log.times) < 2 * OBJECTS:
         return None
@@ -59,8 +71,12 @@ def judge(memory: Memory, log: WriteLog) -> Verdict | None:
     unseen_status = not usual.paths and usual.writer.subresource == "status"  # could be a batch's phases
     if len(bursts) < (2 if unchanged else 2 * ROUNDS if unseen_status else ROUNDS):
         return None
-    keys = list(dict.fromkeys(log.keys[burst.start : burst.stop]))
-    if counts_pods(log.resource, usual.paths) or (log.resource == SLICES and all(map(memory.original, keys[:50]))):
+    # What is written between bursts too, such as the same program's lock, only happens to fall in this one.
+    between = Counter(log.keys[bursts[-2].stop : bursts[-1].start])
+    keys = [key for key in dict.fromkeys(log.keys[burst.start : burst.stop]) if between[key] < 2]
+    if len(keys) < OBJECTS:
+        return None
+    if all(_follows(memory, key, usual) for key in keys[:50]):
         return None
     starts = [log.times[run[0]] for run in bursts]
     period = median_low(later - earlier for earlier, later in pairwise(starts)) if len(bursts) >= ROUNDS else None
@@ -80,7 +96,7 @@ def judge(memory: Memory, log: WriteLog) -> Verdict | None:
         severity="info" if usual.expected else "warning",
         cause=(log.resource, log.writer),
         subject=ObjectKey(log.resource, None, "*"),
-        lead=f"{who([log.writer] if log.writer else [])} rewrites {len(keys):,} {log.resource.partition('.')[0]} "
+        lead=f"{who(known([usual.writer]))} rewrites {len(keys):,} {log.resource.partition('.')[0]} "
         f"in a burst {f'every {duration(period)}' if period else 'for the second time'}{what}{estimate}",
         advice="The period is probably the writer's resync or polling interval, at which it rewrites all that it "
         "manages. It should compare first and write only what differs; until it does, lengthen that interval.",

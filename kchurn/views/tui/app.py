@@ -118,10 +118,13 @@ class ChurnApp(App[None]):
             self._opened_target = True
             self._go(replace(self.session.place, opened=target, cursor=target))
 
-    def _changed(self) -> None:
-        """Shows at once what can be, and asks for the rest."""
+    def ask_again(self) -> None:
         self.idle.clear()
         self._stale.set()
+
+    def _changed(self) -> None:
+        """Shows at once what can be, and asks for the rest."""
+        self.ask_again()
         self.page.draw()
 
     def _go(self, place: Place) -> None:
@@ -152,8 +155,7 @@ class ChurnApp(App[None]):
 
     def on_grid_moved(self) -> None:
         self.session.step = None
-        self.idle.clear()
-        self._stale.set()
+        self.ask_again()
         self.page.draw_pane()
 
     def action_move(self, lines: int) -> None:

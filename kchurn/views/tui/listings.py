@@ -44,12 +44,16 @@ def _writer(row: Counters, width: int) -> Text:
 
 
 def _change(row: Counters, _: int) -> Text:
-    telling = [name for name in row.patterns if name not in _AFTERTHOUGHTS] if isinstance(row, Row) else []
+    telling = (
+        [name for name in row.patterns if name not in _AFTERTHOUGHTS]
+        if isinstance(row, Row) and not row.follows
+        else []
+    )
     return text((telling[0], "bold yellow")) if telling and not row.annotation_only else styled.change(row)
 
 
 def _top_field(row: Counters, width: int) -> Text:
-    name = row.fields[0].leaf if row.fields else ""
+    name = field.leaf if (field := phrases.top_field(row)) else ""
     more = f" +{len(row.fields) - 1}" if len(row.fields) > 1 else ""
     room = width - len(more)
     return text(name if len(name) <= room else "…" + name[-(room - 1) :], (more, FAINT))

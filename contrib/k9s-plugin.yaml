@@ -1,0 +1,20 @@
+# Ctrl-Y opens kchurn on the selected row. Save as kchurn.yaml in the plugins folder that `k9s info` names.
+plugins:
+  kchurn:
+    shortCut: Ctrl-Y
+    description: Churn
+    scopes: [all]
+    command: sh
+    background: false
+    args:
+      - -c
+      - |
+        # A cluster-scoped row has no namespace, which k9s gives as "-" or as nothing.
+        case $4 in ''|-) namespace=default ;; *) namespace=$4 ;; esac
+        kchurn "$1${2:+.$2}/$3" --namespace "$namespace" --context "$5" || { echo 'Press Enter'; read -r _; }
+      - kchurn
+      - $RESOURCE_NAME
+      - $RESOURCE_GROUP
+      - $NAME
+      - $NAMESPACE
+      - $CONTEXT

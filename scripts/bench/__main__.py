@@ -1,0 +1,27 @@
+"""`make bench`, or `make bench ARGS='scale day'` for some parts."""
+
+import sys
+
+from scripts.bench import offline, readers
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        offline.day,  # first, while this process is still small
+        readers.side_by_side,
+        readers.scale,
+        readers.limit,
+        readers.overload,
+        readers.leak,
+        readers.responsiveness,
+        offline.hot_object,
+        offline.audit_log,
+        offline.load,
+    )
+}
+
+if unknown := set(sys.argv[1:]) - set(PARTS):
+    sys.exit(f"no part {', '.join(unknown)}. The parts: {', '.join(PARTS)}")
+for name in sys.argv[1:] or PARTS:
+    for what, figure in PARTS[name]():
+        print(f"{what:<56} {figure}", flush=True)

@@ -1,0 +1,221 @@
+import json
+import re
+
+import pytest
+import yaml
+from deepdiff import DeepDiff
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kchurn.changes import walk
+from kchurn.changes.diff import diff
+from kchurn.changes.document import Document
+from kchurn.changes.ownership import Owners, owned_paths
+from kchurn.model.changes import Edit, scope_of
+from kchurn.model.paths import spell, spelt_matcher
+
+
+def document(tree):
+    return Document(json.dumps({"metadata": {}} | tree).encode())
+
+
+def edits(old, new):
+    return walk.changed_fields(document(old), document(new))
+
+
+def lines(old, new):
+    found = diff(edits({"spec": old}, {"spec": new}))
+    return [
+        (line.path.removeprefix("spec."), line.op, line.old, line.new, *filter(None, [line.line])) for line in found
+    ]
+
+
+def named(*pairs):
+    return [{"name": name, "value": value} for name, value in pairs]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ({"a": 1}, {"a": 2}, [("a", "changed", 1, 2)]),
+        ({"a": 1, "b": 1}, {"a": True, "b": 1.0}, [("a", "changed", 1, True), ("b", "changed", 1, 1.0)]),
+        ({"__a": 1}, {}, [("__a", "removed", 1, None)]),
+        ({}, {"m": {"x": 1, "y/z": 2}}, [("m.x", "added", None, 1), ('m["y/z"]', "added", None, 2)]),
+        ({}, {"m": {}}, [("m", "added", None, {})]),
+        (
+            {"l": named(("a", 1), ("b", 1))},
+            {"l": named(("b", 2))},
+            [
+                ("l[name=a].name", "removed", "a", None),
+                ("l[name=a].value", "removed", 1, None),
+                ("l[name=b].value", "changed", 1, 2),
+            ],
+        ),
+        (
+            {"l": named(("a", 1), ("b", 1))},
+            {"l": named(("b", 1), ("a", 1))},
+            [("l", "reordered", ["a", "b"], ["b", "a"])],
+        ),
+        ({"l": named(("a", 1), ("a", 2))}, {"l": named(("a", 1), ("a", 3))}, [("l[1].value", "changed", 2, 3)]),
+        ({"l": ["a", "b"]}, {"l": ["b", "a"]}, [("l", "reordered", ["a", "b"], ["b", "a"])]),
+        ({"l": ["a", "c"]}, {"l": ["a", "b", "c"]}, [("l[1]", "added", None, "b")]),
+        ({"s": '{"a": {"t": 1}, "b": 0}'}, {"s": '{"a": {"t": 2}, "b": 0}'}, [("s.a.t", "changed", 1, 2)]),
+        ({"s": '{"a":1,"b":2}'}, {"s": '{"b":2,"a":1}'}, [("s", "reordered", '{"a":1,"b":2}', '{"b":2,"a":1}')]),
+        (
+            {"s": "a:\n  t: 2026-01-01\nb: 1\n"},
+            {"s": "a:\n  t: 2026-01-02\nb: 1\n"},
+            [("s.a.t", "changed", "2026-01-01", "2026-01-02")],
+        ),
+        ({"s": "a: 1\n# x\n"}, {"s": "a: 1\n# y\n"}, [("s", "changed", "# x", "# y", 2)]),
+        (
+            {"s": "one\ntwo\nthree"},
+            {"s": "one\n2\nthree\nfour"},
+            [("s", "changed", "two", "2", 2), ("s", "added", None, "four", 4)],
+        ),
+    ],
+)
+def test_a_diff_reads_as_an_operator_would_say_it(old, new, expected):
+    assert lines(old, new) == expected
+
+
+def test_a_long_text_is_diffed_by_its_lines_and_only_those_are_kept():
+    old = [f"line {n} of the file" for n in range(20_000)]
+    new = [*old[:4], "five", *old[5:19_000], "other", *old[19_001:]]
+    [edit] = edits({"text": "\n".join(old)}, {"text": "\n".join(new)})
+    assert [(line.line, line.new) for line in diff([edit])] == [(5, "five"), (19_001, "other")]
+    assert len(edit.old + edit.new) < 2000
+
+
+def test_a_long_value_shows_the_stretch_that_differs():
+    [(_, op, old, new)] = lines({"s": "a" * 9000 + "OLD" + "b" * 9000}, {"s": "a" * 9000 + "NEW" + "b" * 9000})
+    assert op == "changed" and "aOLDb" in old and "aNEWb" in new and len(new) < 400
+
+
+def test_too_many_changes_are_cut_and_keep_their_scope():
+    found = edits({"data": {}, "status": {"a": 1}}, {"data": {f"k{n}": n for n in range(5000)}, "status": {"a": 2}})
+    assert [edit.op for edit in found[walk.MAX_EDITS :]] == ["truncated", "changed"]
+    assert scope_of(edit.path for edit in found) == "mixed"
+
+
+def test_list_items_lack_a_kind_and_that_is_no_change():
+    old, new = (
+        {"metadata": {"resourceVersion": "1"}},
+        {"kind": "Pod", "apiVersion": "v1", "metadata": {"resourceVersion": "2"}},
+    )
+    assert edits(old, new) == []
+    assert [line.path for line in diff(walk.changed_bookkeeping(document(old), document(new)))] == [
+        "metadata.resourceVersion"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("paths", "scope"),
+    [
+        ("metadata.annotations.a", "annotations"),
+        ("metadata.labels.a", "labels"),
+        ("metadata.finalizers", "metadata"),
+        ("metadata.labels.a metadata.annotations.a", "metadata"),
+        ("status.a", "status"),
+        ("spec.template.metadata.annotations.a subsets", "content"),
+        ("metadata.annotations.a status.a", "mixed"),
+    ],
+)
+def test_an_update_has_one_scope(paths, scope):
+    assert scope_of(tuple(path.split(".")) for path in paths.split()) == scope
+
+
+@pytest.mark.parametrize(
+    ("glob", "matches"),
+    [
+        ("status", True),
+        ("status.conditions[type=Ready].lastProbeTime", True),
+        ("status.conditions[*].lastProbeTime", True),
+        ("status.conditions.lastProbeTime", True),
+        ("*Time", True),
+        ("stat", False),
+        ("status.conditions[type=Other]*", False),
+    ],
+)
+def test_a_glob_takes_brackets_as_text_and_covers_what_is_under_it(glob, matches):
+    assert spelt_matcher((glob,))("status.conditions[type=Ready].lastProbeTime") == matches
+
+
+names = st.sampled_from("abcd")
+scalars = st.one_of(st.integers(0, 3), st.booleans(), st.none(), names, st.just(1.0))
+
+
+def _keyed(values):
+    return st.dictionaries(names, values, min_size=1, max_size=3).map(lambda items: named(*items.items()))
+
+
+trees = st.dictionaries(
+    names, st.recursive(scalars, lambda inner: st.dictionaries(names, inner, min_size=1) | _keyed(inner), max_leaves=8)
+)
+anything = st.recursive(
+    st.one_of(scalars, st.text(), st.integers(), st.floats(allow_nan=False, allow_infinity=False)),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=4),
+        st.dictionaries(
+            st.sampled_from(["name", "type", "a", "", "f:a", 'k:{"a":1}', "v:1", "i:0", "."]), inner, max_size=4
+        ),
+        inner.map(json.dumps),
+        inner.map(yaml.safe_dump),
+    ),
+    max_leaves=12,
+)
+
+
+def _by_name(tree):
+    if isinstance(tree, list):
+        return {"list": True} | {f"name={item['name']}": _by_name(item) for item in tree}
+    return {name: _by_name(part) for name, part in tree.items()} if isinstance(tree, dict) else tree
+
+
+@given(trees, trees)
+def test_the_walk_finds_what_deepdiff_finds_in_the_whole_object(old, new):
+    whole = DeepDiff(_by_name(old), _by_name(new), view="tree", threshold_to_diff_deeper=0)
+    theirs = {
+        tuple(step for step in level.path(output_format="list") if step != "list")
+        for kind in whole
+        for level in whole[kind]
+    }
+    found = [edit for edit in edits({"spec": old}, {"spec": new}) if edit.op != "reordered"]
+    ours = {tuple(re.findall(r"[\w=]+", spell(edit.path)))[1:] for edit in found}
+
+    def related(one, other):
+        return one[: len(other)] == other[: len(one)]
+
+    assert all(any(related(one, other) for other in ours) for one in theirs)
+    assert all(any(related(one, other) for other in theirs) for one in ours)
+
+
+@given(anything, anything)
+def test_a_diff_is_empty_only_if_nothing_changed(old, new):
+    found = edits({"spec": old}, {"spec": new})
+    assert bool(found) == (json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True))
+    assert len(diff(found)) >= len(found)
+
+
+def _fields(tree):
+    if isinstance(tree, list):
+        return {".": {}} | {"k:" + json.dumps({"name": item["name"]}): {".": {}, **_fields(item)} for item in tree}
+    return {f"f:{name}": _fields(part) for name, part in tree.items()} if isinstance(tree, dict) else {}
+
+
+@given(trees)
+def test_the_fields_reader_gives_each_added_leaf_to_the_entry_that_lists_it(tree):
+    entries = [
+        {"manager": "other", "fieldsV1": {"f:spec": {"f:z": {}}}},
+        {"manager": "owner", "fieldsV1": {"f:spec": _fields(tree)}},
+    ]
+    old, new = document({"spec": {}}), document({"metadata": {"managedFields": entries}, "spec": tree})
+    added = walk.changed_fields(old, new)
+    assert all([entry.manager for entry in Owners(new).of(edit, old)] == ["owner"] for edit in added)
+    assert {edit.path for edit in added} == set(owned_paths(bytes(new.entries[1].fields))) - {("spec",)}
+
+
+@given(anything, anything)
+def test_the_fields_reader_takes_any_json(fields, spec):
+    odd = document({"metadata": {"managedFields": [{"manager": "m", "fieldsV1": {"f:spec": fields}}]}, "spec": spec})
+    for path in owned_paths(bytes(odd.entries[0].fields)):
+        assert Owners(odd).of(Edit(path, "changed", b"[1]", b"[2]"), odd) in ([], odd.entries)
