@@ -25,6 +25,7 @@ async def main():
             drawing = driver.app.export_screenshot(title="kchurn --demo", simplify=True)
         # Its web fonts would make every reader of the README call another host.
         drawing = re.sub(r"@font-face \{.*?\}\s*", "", drawing, flags=re.DOTALL)
+        drawing = drawing.replace("<svg ", '<svg xml:space="preserve" ', 1)
         (FOLDER / f"{name}.svg").write_text(drawing.replace("Fira Code,", "DejaVu Sans Mono, Menlo, Consolas,"))
 
 

@@ -33,6 +33,13 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+@pytest.fixture(autouse=True)
+def no_rule_fails(caplog):
+    """A rule that raises only loses its finding, which would let a test that expects none pass."""
+    yield
+    assert not [record.getMessage() for record in caplog.get_records("call") if record.name == "kchurn.findings.judge"]
+
+
 @pytest.fixture(scope="session")
 def kubernetes():
     try:

@@ -82,6 +82,10 @@ def of_update(old: Document, new: Document, edits: Sequence[Edit], apart_seconds
     if len(possible) == 1:
         return _named(possible[0], "certain" if whole and len(candidates) == 1 and all(owned) else "likely")
     moved = [entry for entry in possible or _clients(new.entries) if times.get(entry.identity, "") != entry.time]
+    if not (whole or moved or edits) and apart_seconds is not None and 0 < apart_seconds < 1:
+        # Unseen content changed within a second of the last write, when that writer's time would not move again.
+        newest = max(entry.time or "" for entry in new.entries)
+        moved = [entry for entry in _clients(new.entries) if entry.time == newest]
     if len(moved) == 1:
         return _named(moved[0], "likely")
     if possible or moved:

@@ -170,7 +170,7 @@ class _Answer:
         activity = routing.activity.get(service) if key and (service := routing.service_of(key)) else None
         if self.proxy.absent or not (activity if key else routing.routes):
             return None
-        return self.proxy.cost(self.proxy.recent(self.pipeline.settings.window_seconds, activity))
+        return self.proxy.average_cost(self.pipeline.counts.start, activity)
 
     def _detail(self, key: ObjectKey) -> snapshot.Detail:
         ranked = next((one for one in self.ranking.matched if one.row.key == key), None)

@@ -10,11 +10,12 @@ from kchurn.changes.diff import diff
 from kchurn.changes.document import Document
 from kchurn.changes.excerpt import shown
 from kchurn.changes.ownership import owned_paths
-from kchurn.findings.cause import field_steps
+from kchurn.findings.cause import Step, field_steps
 from kchurn.model.changes import DiffLine, Edit, Shape
 from kchurn.model.jsontext import mend, value
 from kchurn.model.paths import spell
 from kchurn.model.snapshot import Detail, FieldValues, Ownership, RecentChange, Row, instant
+from kchurn.model.wording import short_user
 from kchurn.tally.history import Trace
 
 MAX_FIELDS = 50
@@ -52,15 +53,20 @@ def recent_changes(trace: Trace, visible: Callable[[Shape], Shape | None], most:
     return found
 
 
+def _values(path: str, steps: list[Step]) -> FieldValues:
+    """Setters go by their managers' names, unless only their users tell them apart."""
+    managers, users = ({getattr(step.writer, name) for step in steps} - {None} for name in ("manager", "user"))
+    by_user = len(users) > len(managers)
+    setters = (short_user((by_user and step.writer.user) or step.writer.manager or "unknown") for step in steps)
+    return FieldValues(
+        path, [(shown(steps[0].old), None), *zip((shown(step.new) for step in steps), setters, strict=True)]
+    )
+
+
 def of(row: Row, trace: Trace | None, body: bytes, *, with_yaml: bool) -> Detail:
     ranked = {field.path for field in row.fields}
-    values = [
-        FieldValues(
-            spell(path), [(shown(steps[0].old), None), *((shown(s.new), s.writer.name or "unknown") for s in steps)]
-        )
-        for path, steps in islice(field_steps(trace.past() if trace else []).items(), MAX_FIELDS)
-        if spell(path) in ranked or not row.writes
-    ]
+    fields = islice(field_steps(trace.past() if trace else []).items(), MAX_FIELDS)
+    values = [_values(spell(path), steps) for path, steps in fields if spell(path) in ranked or not row.writes]
     owners = [
         Ownership(
             entry.manager,

@@ -34,6 +34,8 @@ from kchurn.findings.rules import (
     wave,
 )
 from kchurn.findings.verdict import Verdict
+from kchurn.model.changes import Edit
+from kchurn.model.resources import SERVICES
 from kchurn.tally.clients import Caller
 from kchurn.tally.history import Trace
 from kchurn.tally.memory import Memory
@@ -141,20 +143,15 @@ class Judge:
         past = trace.past()
         self._file(trace.key, recreate_loop.judge_name, memory, trace, past)
         # A slice or Endpoints that follows pods is explained by those pods.
-        follows = bool(memory.routing.followed_pods(trace.key))
-        grows = None if follows else growth.judge(trace, past)
+        if memory.routing.followed_pods(trace.key) and trace.key.resource != SERVICES:
+            past = [write for write in past if not any(map(_moves_backend, write.edits))]
+        grows = growth.judge(trace, past)
         verdicts = [grows] if grows else []
         for cause in causes(trace, memory.index.catalogue.kind(trace.key.resource), past):
             verdict = next(filter(None, (rule(cause) for rule in FIELD_RULES)), None)
-            if not verdict or (grows and verdict.fields[0].startswith(grows.fields[0])):
-                continue
-            if (
-                not follows
-                or verdict.pattern == "reorder"
-                or not verdict.fields[0].startswith(("subsets", "endpoints"))
-            ):
+            if verdict and not (grows and verdict.fields[0].startswith(grows.fields[0])):
                 verdicts.append(verdict)
-        self.board.refile(trace.key, verdicts, since=past[0].time)
+        self.board.refile(trace.key, verdicts, since=past[0].time if past else 0)
 
     def _metrics(self) -> None:
         interval, self.memory.metrics.fresh = self.memory.metrics.fresh, None
@@ -197,6 +194,10 @@ class Judge:
             log.exception("%s failed on %s", rule, about)
             text = f"A finding may be missing: {rule} failed on {about} ({type(error).__name__}). Please report this."
             self.memory.watches.note(f"rule {rule}", text)
+
+
+def _moves_backend(edit: Edit) -> bool:
+    return edit.path[0] in ("subsets", "endpoints") and edit.op != "reordered"
 
 
 def _telling(trace: Trace) -> bool:

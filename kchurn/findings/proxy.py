@@ -101,13 +101,20 @@ class ProxyModel:
     def saturated(self, triggers: Sequence[Trigger]) -> bool:
         return len(triggers) >= 10 and self.per_minute(triggers) >= SATURATED_SHARE * 60 / self.period_seconds
 
-    def cost(self, triggers: Sequence[Trigger]) -> dict[str, Any]:
+    def cost(self, triggers: Sequence[Trigger], over_seconds: float | None = None) -> dict[str, Any]:
+        """Rates are for while the triggers last, or averages `over_seconds`."""
+
+        def rate(some: Sequence[Trigger]) -> float:
+            if over_seconds is None:
+                return self.per_minute(some)
+            return round(min(len(self._syncs(some)) / max(over_seconds, 1), 1 / self.period_seconds) * 60, 2)
+
         felt = self.felt(triggers)
         scans = [trigger for trigger in felt if trigger.udp and self.scans_conntrack]
         return {
-            "syncs_per_minute_per_node": self.per_minute(felt),
-            "avoidable_syncs_per_minute_per_node": self.per_minute([t for t in felt if t.avoidable]),
-            "conntrack_scans_per_minute_per_node": self.per_minute(scans),
+            "syncs_per_minute_per_node": rate(felt),
+            "avoidable_syncs_per_minute_per_node": rate([trigger for trigger in felt if trigger.avoidable]),
+            "conntrack_scans_per_minute_per_node": rate(scans),
             "nodes": self.proxy.nodes,
             "rules_per_sync": self.rules_per_sync(felt or triggers),
             "rules_total": self.rules_in_all,
@@ -117,7 +124,11 @@ class ProxyModel:
             "assumption": self.assumption,
         }
 
-    def recent(self, seconds: float | None, activity: Activity | None = None) -> list[Trigger]:
-        """The triggers of one Service, or of all, within the last `seconds`."""
-        triggers = (activity or self.memory.routing).triggers
-        return [trigger for trigger in triggers if seconds is None or trigger.time >= self.memory.now - seconds]
+    def recent(self, seconds: float) -> list[Trigger]:
+        return [trigger for trigger in self.memory.routing.triggers if trigger.time >= self.memory.now - seconds]
+
+    def average_cost(self, since: float, activity: Activity | None) -> dict[str, Any]:
+        """Of one Service, or of all, from `since` or as far back as triggers are kept."""
+        kept = (activity or self.memory.routing).triggers
+        since = max(since, kept[0].time) if len(kept) == kept.maxlen else since
+        return self.cost([trigger for trigger in kept if trigger.time >= since], self.memory.now - since)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kchurn.model.paths import Path
 from kchurn.model.resources import ObjectKey
+from kchurn.model.wording import short_user
 
 Action = Literal["update", "create", "delete"]
 Certainty = Literal["certain", "likely", "unknown"]
@@ -40,7 +41,7 @@ class Writer(Struct, frozen=True, gc=False, cache_hash=True):
 
     def __str__(self) -> str:
         """As in a sentence: `Patroni`, or `Patroni (db:orders)` once an audit log has given its user."""
-        user = (self.user or "").removeprefix("system:serviceaccount:")
+        user = short_user(self.user or "")
         return f"{self.manager} ({user})" if self.manager and user else self.manager or user
 
 

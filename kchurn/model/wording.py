@@ -54,5 +54,9 @@ def common_prefix(one: str, other: str) -> int:
     return low
 
 
+def short_user(user: str) -> str:
+    return user.removeprefix("system:serviceaccount:")
+
+
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"

@@ -9,7 +9,7 @@ from kchurn.model import wording
 from kchurn.model.changes import DiffLine, Scope
 from kchurn.model.findings import Severity
 from kchurn.model.snapshot import Counters, FieldCount, RecentChange, Row, Snapshot, WatchCoverage
-from kchurn.model.wording import count, duration, number
+from kchurn.model.wording import count, duration, number, short_user
 
 MARKS: dict[Severity, str] = {"critical": "✖", "warning": "▲", "info": "·"}
 
@@ -37,9 +37,7 @@ def writers(row: Counters) -> str:
     counts: Counter[str] = Counter()
     first: dict[str, None] = {}
     for who in row.writers:
-        name = (by_manager and who.manager) or (who.user or who.manager or "unknown").removeprefix(
-            "system:serviceaccount:"
-        )
+        name = (by_manager and who.manager) or short_user(who.user or who.manager or "unknown")
         counts[name] += who.writes
         if (who.user or who.manager) in blamed:
             first[name] = None
@@ -60,7 +58,7 @@ def top_field(row: Counters) -> FieldCount | None:
 def author(write: RecentChange) -> str:
     if not (write.manager or write.user):
         return f"unknown ({write.reason})"
-    return f"{' as '.join(filter(None, [write.manager, write.user]))} ({write.certainty})"
+    return f"{' as '.join(filter(None, [write.manager, short_user(write.user or '')]))} ({write.certainty})"
 
 
 def what(write: RecentChange) -> str:

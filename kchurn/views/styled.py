@@ -1,5 +1,7 @@
 """Styled text for terminals. All text passes through `text`, so none of it can act as markup or as a control."""
 
+import re
+
 from rich.text import Text
 
 from kchurn.model.changes import DiffLine
@@ -47,9 +49,11 @@ def diff(line: DiffLine) -> Text:
         return text(path, (shorten(shown[0], MAX_VALUE_CHARACTERS), shown[1]))
     if line.op in ("truncated", "unchanged") or line.old is line.new:
         return text((phrases.diff_text(line), FAINT))
+    if re.match(r"\d{4}-\d\d-\d\dT", old) and old[:11] == new[:11]:
+        old, new = "…" + old[11:], "…" + new[11:]  # the same day
     start = common_prefix(old, new)
     end = common_prefix(old[start:][::-1], new[start:][::-1])
-    if max(len(old), len(new)) < 12:
+    if max(len(old), len(new)) < 10:
         start = end = 0
 
     def side(whole: str, colour: str) -> Text:

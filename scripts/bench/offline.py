@@ -139,5 +139,6 @@ def load():
     )
     yield (
         "at rest, a minute",
-        f"{(end.requests - first.requests) / 2:.0f} requests, {(end.received_bytes - first.received_bytes) / 2000:,.0f} KB",
+        f"{(end.requests - first.requests) / 2:.0f} requests, "
+        f"{(end.received_bytes - first.received_bytes) / 2000:,.0f} KB",
     )

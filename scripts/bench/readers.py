@@ -119,7 +119,8 @@ def overload():
     said = "says so" if "sampled" in report["coverage"]["notices"] else "never fell behind"
     yield (
         "as fast as the server can send",
-        f"{events / seconds:,.0f} a second, {report['totals']['updates']:,} of {events:,} counted, {diffed:.0%} diffed, {said}",
+        f"{events / seconds:,.0f} a second, {report['totals']['updates']:,} of {events:,} counted, "
+        f"{diffed:.0%} diffed, {said}",
     )
 
 

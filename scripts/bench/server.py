@@ -1,6 +1,7 @@
 """A loopback server with just enough of the API for kchurn, kubectl and k9s to list and watch pods.
 
-Run as `python -m scripts.bench.server PODS [CLAIMED]`; it prints its port. With CLAIMED, lists say that there are as many.
+Run as `python -m scripts.bench.server PODS [CLAIMED]`; it prints its port.
+With CLAIMED, lists say that there are that many pods.
 """
 
 import asyncio

@@ -204,7 +204,7 @@ def identities(plane, marker):
     """Who asked for a namespace's ConfigMaps, by program, in the audit log."""
     found = {}
     for text in plane.audit_log.read_bytes()[-5_000_000:].splitlines()[1:-1]:
-        if marker.encode() in text:
+        if marker.encode() in text and b"ResponseComplete" in text:
             event = json.loads(text)
             user = event.get("impersonatedUser") or event["user"]
             found[event["userAgent"].partition("/")[0]] = user["username"], sorted(user["groups"]), user.get("extra")

@@ -65,7 +65,11 @@ def test_a_gate_never_passes_blind(tenant, namespace):
 @pytest.mark.parametrize("flags", ["", "-n {} -r deploy,cm --no-metrics", "-n {} -r ep,secrets"])
 def test_the_printed_role_is_enough_and_no_more(own_plane, flags):
     api, flags = own_plane.api(), flags.format("default").split()
-    api.create(objects.kube_proxy("1.34.3"))
+    api.create(
+        make(
+            "Pod", "kube-system", "proxy", labels={"component": "kube-proxy"}, spec=objects.pod_spec(name="kube-proxy")
+        )
+    )
     printed = kchurn("rbac", *flags, kubeconfig=own_plane.kubeconfig).stdout
     roles = list(yaml.safe_load_all(printed))
     token = api.account("default", "watcher", [])

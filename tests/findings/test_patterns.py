@@ -404,7 +404,7 @@ def test_a_lease_that_is_too_fast_or_keeps_changing_hands_still_shows(period, ho
     assert [(one.pattern, one.severity) for one in snapshot.findings] == [(pattern, "warning")]
 
 
-def test_a_rule_that_raises_loses_its_finding_visibly_and_not_the_run(monkeypatch):
+def test_a_rule_that_raises_loses_its_finding_visibly_and_not_the_run(monkeypatch, caplog):
     def broken(cause):
         return 1 / (cause.kind != "ConfigMap") and None
 
@@ -418,5 +418,6 @@ def test_a_rule_that_raises_loses_its_finding_visibly_and_not_the_run(monkeypatc
             next(scene)
             sim.wait(1)
     snapshot = sim.report()
+    caplog.clear()
     assert patterns(snapshot.findings) == ["fight"]
     assert any("may be missing" in text and "ZeroDivisionError" in text for text in snapshot.coverage.notices.values())

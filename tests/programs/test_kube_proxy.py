@@ -46,10 +46,11 @@ def measure(plane, manifest, patch):
         for number in range(WRITES):
             api.patch(manifest, patch(number), "writer")
             time.sleep(APART_SECONDS)
-        after, cost = counters(), row(live.finish(), manifest["metadata"]["name"]).cost.kube_proxy or {}
+        after, snapshot = counters(), live.finish()
+    cost = row(snapshot, manifest["metadata"]["name"]).cost.kube_proxy or {}
     real = after | {name: after[name] - before[name] for name in ("syncs", "scans")}
     real["scans"] = real["scans"] or log.read_text()[logged:].count("Finished reconciling conntrack entries")
-    minutes = WRITES * APART_SECONDS / 60
+    minutes = snapshot.window.seconds / 60
     rates = {"syncs": "syncs_per_minute_per_node", "scans": "conntrack_scans_per_minute_per_node"}
     estimate = {name: round(cost.get(rate, 0) * minutes, 1) for name, rate in rates.items()}
     if real["syncs"]:

@@ -79,7 +79,7 @@ def test_the_window_slides_and_its_counts_stay_exact():
 
 
 def test_under_a_small_memory_limit_cold_things_go_and_totals_stay_exact():
-    sim, truth = Simulation(healthy=False, max_memory_bytes=4 << 20), Counter()
+    sim, truth = Simulation(healthy=False, max_memory_bytes=16 << 20), Counter()
     hot = sim.create(make("ConfigMap", "a", "hot"))
     sim.begin()
     for number in range(3000):

@@ -149,7 +149,8 @@ async def test_every_key_is_in_the_help_and_the_palette_and_works_in_any_view_at
         await driver.press("question_mark")
         assert all(key.meaning in driver.text for key in keys.ALL)
         await driver.press("escape", "colon", *"Sort: wr")
-        await driver.app.workers.wait_for_complete([one for one in driver.app.workers if one.node is driver.app.screen])
+        while "Page down" in driver.text or "Sort: writes" not in driver.text:
+            await driver.pilot.pause(0.1)
         await driver.press("enter")
         assert "sort: bytes" in driver.text
         await driver.pilot.resize_terminal(20, 6)

@@ -84,7 +84,7 @@ class ClusterSource:
         )
         self.started = True
         if plan.secrets == "none" and plan.chosen.has_resource(SECRETS):
-            text = "Secrets are not watched, since listing them sets off alerts: --secrets metadata adds them."
+            text = "Secrets are not watched (listing them sets off alerts): see --secrets."
             self.emit(Notice(self.now(), "secrets", text))
         self._follow(server.served)
         self._spawn(self._tick())

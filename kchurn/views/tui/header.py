@@ -42,20 +42,21 @@ def title(snapshot: Snapshot | None, width: int, *, paused: bool) -> Text:
 
 
 def timeline(snapshot: Snapshot, width: int, height: int) -> Iterator[Text]:
+    """Live, it ends at the right edge. In a replay it ends over the position, on the same scale."""
     if snapshot.timeline and height >= 18:
-        room = max(width - 2 * LABEL_WIDTH, 1)
+        room, replay = max(width - 2 * LABEL_WIDTH, 1), snapshot.replay
         counts, step = snapshot.timeline.writes[:-1], snapshot.timeline.step_seconds
-        heights, each = sparkline.squeeze(counts, room)
-        rows = sparkline.bars(heights, 2 if height >= TALL else 1)
-        for row in rows:
-            last = row is rows[-1]
-            span = f"-{duration(len(counts) * step or 1)}" if last else ""
-            peak = f" ▲{number(max(heights, default=0) / step)}/s" if last else ""
-            # While there is room each count gets more than one cell, so that the first minute is not a sliver.
-            wide = "".join(bar * min(max(room // max(len(row), 1), 1), 3) for bar in row) if each == 1 else row
-            yield text(
-                (span.rjust(room - len(wide) + LABEL_WIDTH - 1) + " ", FAINT), (wide, styled.NAME), (peak, FAINT)
-            )
+        seconds, end = len(counts) * step, room
+        cells = min(3 * len(counts), room)
+        if replay:
+            length = max(replay.end - replay.start, 1)
+            end = round((replay.position - replay.start) / length * (room - 1)) + 1
+            cells = min(round(seconds / length * room), end)
+        heights = sparkline.resample(counts, cells)
+        *upper, last = (row.rjust(end) for row in sparkline.bars(heights, 2 if height >= TALL else 1))
+        yield from (text(" " * LABEL_WIDTH, (row, styled.NAME)) for row in upper)
+        span, peak = f" -{duration(seconds or 1)}", f" max {number(max(heights, default=0) / step)}/s"
+        yield text((span.ljust(LABEL_WIDTH), FAINT), (last, styled.NAME), (peak, FAINT))
     if snapshot.replay:
         yield _position(snapshot.replay, width)
 
@@ -108,6 +109,6 @@ def blind_spots(snapshot: Snapshot) -> Text:
     notices = snapshot.coverage.notices
     routine = [notices.get(topic) for topic in ("secrets", "demo", "other lines", "api servers")]
     gaps = sorted((gap for gap in phrases.gaps(snapshot) if gap != notices.get("demo")), key=routine.__contains__)
-    more = f"({len(gaps) - 1} more: 5) " if len(gaps) > 1 else ""
+    more = f"1 of {len(gaps)} notices (key 5): " if len(gaps) > 1 else ""
     line = text((f" {more}{gaps[0]}", FAINT if gaps[0] in routine else "yellow")) if gaps else Text()
     return clickable(line, "view('coverage')")

@@ -10,6 +10,7 @@ from textual.widgets import Input
 from kchurn.model.findings import Finding
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import ClientRate, Group, Row, Snapshot
+from kchurn.views.styled import text
 from kchurn.views.tui import header, keys, listings, panes
 from kchurn.views.tui.grid import Grid
 from kchurn.views.tui.lines import Lines
@@ -111,11 +112,11 @@ class Layout(Vertical):
 
     def _banner(self, snapshot: Snapshot, width: int, height: int) -> list[Text]:
         """Always as many lines, so that the table does not jump."""
-        most = 2 if height >= 20 else 1
-        lines = panes.wrapped([header.banner(snapshot)], width, self.app.console)
-        if len(lines) > most:
-            lines[most - 1].append_text(Text(" ")).append_text(lines[most])
-        return [*lines, Text()][:most]
+        banner = header.banner(snapshot)
+        if height < 20:
+            return [banner]
+        first = banner.wrap(self.app.console, width)[0]
+        return [first, text("  ", banner[len(first) :]) if len(first) < len(banner) else Text()]
 
     def draw_pane(self, height: int | None = None) -> None:
         session, width = self.session, self.app.size.width

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from kchurn.model.findings import Finding
+from kchurn.model.resources import SLICES, assumed_resource
 from kchurn.model.snapshot import ClientRate, Counters, Row, Snapshot, WatchCoverage
-from kchurn.model.wording import count, duration, number, size
+from kchurn.model.wording import count, duration, number, shorten, size
 from kchurn.views import phrases, styled
 from kchurn.views.styled import FAINT, text
 from kchurn.views.tui import sparkline
@@ -32,14 +33,24 @@ def _both_ends(name: str, width: int) -> str:
     return name if len(name) <= width else f"{name[: width // 3]}…{name[-(width - width // 3 - 1) :]}"
 
 
+def _kind(row: Row, width: int) -> Text:
+    """Where it does not fit, the short name that kubectl knows it by."""
+    short = ("slice",) if row.resource == SLICES else assumed_resource(row.resource).short_names
+    return text(short[0] if len(row.kind) > width and short else row.kind)
+
+
 def _writer(row: Counters, width: int) -> Text:
     if isinstance(row, Row) and row.follows:
         return text((f"↳ {row.follows}", FAINT))
     names = phrases.writers(row)
     if len(names) > width:  # a service account reads well enough without its namespace
         names = " ".join(word if word.startswith("system:") else word.rpartition(":")[2] for word in names.split(" "))
-    if len(names) > width and "⇄" in names:
-        names = "⇄".join(name.strip()[: (width - 1) // 2] for name in names.split("⇄"))
+    if len(names) > width:
+        names = names.replace("kube-controller-manager", "kube-ctrl-mgr").replace("-controller", "")
+    if len(names) > width and " ⇄ " in names:
+        one, other = names.split(" ⇄ ", 1)
+        one = shorten(one, max(width - 1 - len(other), (width - 1) // 2))
+        names = f"{one}⇄{other}"
     return text((names, FAINT if names == "unknown" else ""))
 
 
@@ -73,8 +84,8 @@ _SUMMARY = [
 _OBJECTS = [
     _RATE,
     _TREND,
-    Column("KIND", 9, 20, _plain(lambda row: row.kind), from_width=50),
-    Column("OBJECT", 17, 56, lambda row, width: text(_both_ends(str(row.key), width)), sort="name"),
+    Column("KIND", 10, 24, _kind, from_width=50),
+    Column("OBJECT", 16, 56, lambda row, width: text(_both_ends(str(row.key), width)), sort="name"),
     *_SUMMARY,
     _BYTES,
 ]

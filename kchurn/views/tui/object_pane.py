@@ -40,20 +40,24 @@ def changes(detail: Detail, step: int | None) -> Iterator[Text]:
 def _brief(values: list[Any]) -> list[str]:
     """Leaves out the start that all of them share, such as a time's date."""
     texts = ["(absent)" if one is None else phrases.value(one) for one in values]
-    shared = common_prefix(min(texts), max(texts)) - 4
-    return [shorten("…" + one[shared:] if shared > 6 else one, 28) for one in texts]
+    shared = common_prefix(min(texts), max(texts)) - 6
+    cut = shared > 4 and max(map(len, texts)) > 19
+    return [shorten("…" + one[shared:] if cut else one, 28) for one in texts]
 
 
 def fields(detail: Detail) -> Iterator[Text]:
-    history = {field.path: field.values[-SHOWN_VALUES:] for field in detail.values}
+    history = {
+        field.path: field.values[-(SHOWN_VALUES if len(str(field.values[-1][0])) < 16 else 4) :]
+        for field in detail.values
+    }
     counts = {field.path: field.changes for field in detail.row.fields} or dict.fromkeys(history, 0)
-    for path, changed in counts.items():
+    for path, changed in sorted(counts.items(), key=lambda pair: pair[0] not in detail.row.blamed_fields):
         yield text((f"{changed:>6,}× ", "bold"), (path, NAME))
         if values := history.get(path):
             setters = [who for _, who in values if who]
             several = len(set(setters)) > 1
             row = [
-                text(shown, (f" ({who.rpartition(':')[2]})" if who and several else "", FAINT))
+                text(shown, (f" ({who})" if who and several else "", FAINT))
                 for shown, (_, who) in zip(_brief([one for one, _ in values]), values, strict=True)
             ]
             yield text("        ", Text(" → ").join(row), ("" if several else f"  all by {setters[0]}", FAINT))
