@@ -20,10 +20,15 @@ class Entry(Struct, gc=False, rename={"fields": "fieldsV1", "api_version": "apiV
     fields: Raw = Raw(b"{}")
 
     @property
+    def is_client(self) -> bool:
+        return self.manager not in ("ancient-changes", "before-first-apply")
+
+    @property
     def identity(self) -> tuple[str, str, str | None, str]:
         return self.manager, self.operation, self.subresource, self.api_version if self.operation == "Update" else ""
 
 
+_TEXT = json.Decoder(str)
 _ENTRIES = json.Decoder(list[Entry])
 
 
@@ -39,8 +44,11 @@ class Document:
 
     def text(self, name: str) -> str:
         """A string in metadata, or the empty one."""
-        found = value(self.metadata.get(name, NOTHING))
-        return found if isinstance(found, str) else ""
+        try:
+            return _TEXT.decode(self.metadata[name])
+        except (KeyError, ValueError):
+            found = value(self.metadata.get(name, NOTHING))
+            return found if isinstance(found, str) else ""
 
     def get(self, section: str, *names: str) -> Any:
         """The value at a path of names, or None."""

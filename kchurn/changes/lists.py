@@ -15,6 +15,7 @@ from kchurn.model.paths import Item
 KEYS = ("mountPath", "name", "type", "ip", "addresses", "key", "id", "uid", "containerPort", "port", "address", "host")
 
 Keyed = dict[Item, bytes]
+Fields = dict[str, Raw]
 
 
 def key_text(key: Any) -> str:
@@ -28,12 +29,38 @@ def _item(name: str, raw: bytes) -> Item:
     return ((name, key_text(value(raw))[:253]),)
 
 
+def in_place(old: list[bytes], new: list[bytes], text: bytes) -> list[tuple[Item, Fields, Fields]] | None:
+    """The changed items, in the usual case that each kept its place and its key. It decodes no other item.
+
+    `text` is the old list whole: searching it shows that every item has the key, and no other has the same.
+    """
+    if len(old) != len(new):
+        return None
+    changed = []
+    for was, now in zip(old, new, strict=True):
+        if was != now:
+            before, after = decode(MAP, was), decode(MAP, now)
+            name = _usual_key(tuple(after))
+            if not name or before.get(name) != after[name]:
+                return None
+            label, key = b'"%s":' % name.encode(), bytes(after[name])
+            if text.count(label + key) != 1 or text.count(label) != len(old):
+                return None
+            changed.append((_item(name, key), before, after))
+    return changed
+
+
+@lru_cache(1024)
+def _usual_key(names: tuple[str, ...]) -> str | None:
+    return next((name for name in KEYS if name in names), None)
+
+
 def by_key(old: list[bytes], new: list[bytes], declared: Callable[[], tuple[str, ...]]) -> tuple[Keyed, Keyed] | None:
     """Two lists of maps by their items' keys. `declared` gives the schema's keys, for when no usual one fits."""
     fields = {item: decode(MAP, item) for item in {*old, *new}}
     sample = fields[(new or old)[0]]
 
-    def keyed(key_of: Callable[[dict[str, Raw]], Item]) -> tuple[Keyed, Keyed] | None:
+    def keyed(key_of: Callable[[Fields], Item]) -> tuple[Keyed, Keyed] | None:
         keys = {item: key_of(found) for item, found in fields.items()}
         before, after = {keys[item]: item for item in old}, {keys[item]: item for item in new}
         unique = len(before) == len(old) and len(after) == len(new)

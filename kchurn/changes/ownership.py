@@ -1,6 +1,6 @@
 """Reads FieldsV1: which entries of managedFields own a path."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from kchurn.model.jsontext import MAP, decode, value
 from kchurn.model.paths import Item, Path
 
 LEAF = b"{}"
+CACHED = 2048
 MAX_CACHED_BYTES = 8192  # × 2,048 nodes × key and children bounds the cache near 40 MB; 3 MB is usual
 
 # An entry that made one of these maps and lost its keys reads `{}`, exactly as if it owned the map whole.
@@ -47,7 +48,7 @@ def _parse(raw: bytes) -> Node:
     return Node(children, frozenset(members))
 
 
-_parse_cached = lru_cache(2048)(_parse)
+_parse_cached = lru_cache(CACHED)(_parse)
 
 
 def node(raw: bytes) -> Node:
@@ -57,10 +58,11 @@ def node(raw: bytes) -> Node:
 class Owners:
     """The owners of one version's fields."""
 
-    __slots__ = ("document", "reached")
+    __slots__ = ("document", "reached", "read_items")
 
     def __init__(self, document: Document) -> None:
         self.document = document
+        self.read_items = False
         self.reached: dict[Path, tuple[int, Nodes]] = {(): (0, [(e, bytes(e.fields)) for e in document.entries])}
 
     def descend(self, path: Path) -> tuple[int, Nodes]:
@@ -95,6 +97,7 @@ class Owners:
 
     def _item(self, path: Path) -> Any:
         """The list item at `path`, for lists whose declared keys are not the ones in the path."""
+        self.read_items = True
         tree = self.document.get(str(path[0]))
         for step in path[1:]:
             if isinstance(step, str):
@@ -104,6 +107,51 @@ class Owners:
             else:
                 tree = next((item for item in maps(tree) if _has_keys(item, step)), None)
         return tree
+
+
+class Claims(NamedTuple):
+    entries: tuple[int, ...]  # the places in managedFields of those that own any of the edits
+    complete: bool  # every edit has an owner
+
+
+_claims: dict[object, Claims] = {}
+
+
+def claims(old: Document, new: Document, edits: Sequence[Edit], paths: tuple[Path, ...]) -> Claims:
+    """Who owns an update's edits, less the entries that stand for no client.
+
+    A repeating change is worked out once: for plain values, the answer depends only on the paths and on what each
+    entry lists under their first two steps. (An entry as a whole differs from pod to pod.)
+    """
+    entries, known = new.entries, None
+    if not [op for _, op, was, now in edits if op not in ("changed", "added") or b"[" in (was[:1], now[:1])]:
+        sections = _sections(paths)
+        listed = tuple([(entry.manager, _under(bytes(entry.fields), sections)) for entry in entries])
+        if found := _claims.get(known := (paths, listed)):
+            return found
+    owners = Owners(new)
+    owned = [{id(entry) for entry in owners.of(edit, old) if entry.is_client} for edit in edits]
+    found = Claims(tuple(n for n, entry in enumerate(entries) if any(id(entry) in one for one in owned)), all(owned))
+    if known and not owners.read_items and sum(len(entry.fields) for entry in entries) <= MAX_CACHED_BYTES:
+        if len(_claims) >= CACHED:
+            _claims.clear()
+        _claims[known] = found
+    return found
+
+
+@lru_cache(CACHED)
+def _sections(paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(path[:2] if isinstance(path[1:2] and path[1], str) else path[:1] for path in paths))
+
+
+def _under(fields: bytes, sections: tuple[Path, ...]) -> tuple[bytes | None, ...]:
+    """What an entry lists under each section. If it stops short of one, how it does."""
+    found = []
+    top = node(fields).children
+    for first, *second in sections:
+        raw = top.get(first)
+        found.append(node(raw).children.get(second[0], b"") if raw and second and raw != LEAF else raw and b"^" + raw)
+    return tuple(found)
 
 
 def _has_keys(item: dict[str, Any], keys: Item) -> bool:

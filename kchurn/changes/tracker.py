@@ -1,6 +1,7 @@
 """Turns sightings of objects into changes."""
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec import DecodeError
@@ -14,6 +15,8 @@ from kchurn.model.events import ListEnded, ObjectSeen, Request
 from kchurn.model.paths import Path
 from kchurn.model.resources import ObjectKey
 
+HOT_SECONDS = 5  # an object written again within this long is likely to be written a third time
+
 
 @lru_cache(8192)
 def shape(action: Action, author: Writer, scope: Scope | None = "unseen", paths: tuple[Path, ...] = ()) -> Shape:
@@ -21,7 +24,10 @@ def shape(action: Action, author: Writer, scope: Scope | None = "unseen", paths:
     return Shape(action, author, scope or scope_of(paths), paths)
 
 
-def _paths(edits: list[Edit]) -> tuple[Path, ...]:
+_DELETE = shape("delete", writer.DELETED)
+
+
+def _paths(edits: Sequence[Edit]) -> tuple[Path, ...]:
     return tuple([edit.path for edit in edits])
 
 
@@ -38,24 +44,23 @@ class Tracker:
         late = event.late or event.type in ("LISTED", "RELISTED")
         owner = self.catalogue.owner(new, key.namespace)
         size = 0 if event.partial else len(new.body)
-        change = Change(
-            event.time, old.key if old else key, shape("delete", writer.DELETED), size, (), owner, None, late
-        )
+        change = Change(event.time, old.key if old else key, _DELETE, size, (), owner, None, late)
         if event.type == "DELETED":
             if old:
                 self.versions.remove(old)
             return [change]
-        previous = self.versions.body(old) if old and not event.skim else b""
-        self.versions.put(Version(change.key, uid, version, event.time, not late, owner), new.body)
+        previous = self.versions.document(old) if old and not event.skim else None
+        hot = event.type == "MODIFIED" and (not old or event.time - old.seen < HOT_SECONDS)
+        self.versions.put(Version(change.key, uid, version, event.time, not late, owner), new, hot=hot)
         if event.type == "LISTED" or (old and (old.uid, old.version) == (uid, version)):
             return []
         if old and old.uid == uid:
             if old.timely and not late:
                 change.since_seconds = event.time - old.seen
-            self._update(change, event, old, previous, new)
+            self._update(change, event, old.seen, previous, new)
             return [change]
         if event.type == "MODIFIED":
-            self._update(change, event, None, b"", new)
+            self._update(change, event, 0, None, new)
             return [change]
         if event.type == "ADDED":
             change.shape = shape("create", writer.of_creation(new))
@@ -65,21 +70,19 @@ class Tracker:
             return [self._missing(old, event.time), change]
         return [] if key.resource in self.versions.forgetful else [change]
 
-    def _update(self, change: Change, event: ObjectSeen, old: Version | None, previous: bytes, new: Document) -> None:
-        missed = event.type == "RELISTED"
-        if not (old and previous):
-            author = (
-                writer.MISSED if missed else writer.SKIMMED if event.skim else writer.of_first_sight(new, event.time)
-            )
-            change.shape = shape("update", author)
+    def _update(self, change: Change, event: ObjectSeen, seen: float, old: Document | None, new: Document) -> None:
+        author = writer.MISSED if event.type == "RELISTED" else writer.SKIMMED if event.skim else None
+        if not old:
+            change.shape = shape("update", author or writer.of_first_sight(new, event.time))
             return
-        before = Document(previous)
-        edits = walk.changed_fields(before, new)
-        apart = (0 if event.late else event.time - old.seen) if self.times_move else None
-        author = writer.MISSED if missed else writer.of_update(before, new, edits, apart, whole=not event.partial)
-        change.edits = edits or walk.changed_bookkeeping(before, new)
+        edits = change.edits = walk.changed_fields(old, new)
+        paths = _paths(edits)
+        apart = (0 if event.late else event.time - seen) if self.times_move else None
+        author = author or writer.of_update(old, new, edits, paths, apart, whole=not event.partial)
+        if not edits:
+            change.edits = walk.changed_bookkeeping(old, new)
         scope: Scope | None = "unseen" if event.partial else None if edits else "bookkeeping"
-        change.shape = shape("update", author, scope, _paths(change.edits))
+        change.shape = shape("update", author, scope, paths or _paths(change.edits))
 
     def sweep(self, event: ListEnded) -> list[Change]:
         """Forgets what a list no longer has. After a relist, those were deleted meanwhile."""
@@ -89,7 +92,7 @@ class Tracker:
         return [self._missing(old, event.time) for old in missing if event.relist]
 
     def _missing(self, old: Version, time: float) -> Change:
-        return Change(time, old.key, shape("delete", writer.DELETED), 0, owner=old.owner, late=True)
+        return Change(time, old.key, _DELETE, 0, owner=old.owner, late=True)
 
     def logged(self, request: Request) -> tuple[Change, Document | None]:
         """The write that a request in an audit log made, with a diff if the log has both versions."""
@@ -109,16 +112,13 @@ class Tracker:
             change.since_seconds = request.time - old.seen
             if new and old.version == new.text("resourceVersion"):
                 change.shape = shape("update", author, "noop")
-            elif new and old.packed and old.uid == new.text("uid"):
-                before = Document(self.versions.body(old))
+            elif new and old.uid == new.text("uid") and (before := self.versions.document(old)):
                 edits = walk.changed_fields(before, new)
                 change.edits = edits or walk.changed_bookkeeping(before, new)
                 change.shape = shape("update", author, None if edits else "bookkeeping", _paths(change.edits))
         if request.action != "delete":
             uid, version = (new.text("uid"), new.text("resourceVersion")) if new else ("", "")
-            self.versions.put(
-                Version(change.key, uid, version, request.time, True, change.owner), new.body if new else b""
-            )
+            self.versions.put(Version(change.key, uid, version, request.time, True, change.owner), new, hot=False)
         elif old:
             self.versions.remove(old)
         return change, new

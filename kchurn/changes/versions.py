@@ -1,16 +1,19 @@
-"""The last version of every object, compressed against a sibling."""
+"""The last version of every object: compressed against a sibling, or, for the few written last, ready to compare."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 
 import zstandard
 from msgspec import Struct
 
+from kchurn.changes.document import Document
 from kchurn.model.resources import ObjectKey
 
 ENTRY_BYTES = 520  # a Version, its key and their strings
 MIN_PACKED_BYTES = 1000  # below this a codec costs more than it saves
 MAX_DICTIONARY_BYTES = 32_768
+LEVEL = -3  # against level 1: three fifths of the time, for a fifth more bytes
+HOT_BYTES = 16 << 20  # of JSON. Churn is in few objects, and each write to one saves a compression and a decoding
 MAX_CODECS = 64  # a few hundred KB each; further resources share one with no dictionary
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -23,14 +26,14 @@ class Version(Struct, gc=False):
     seen: float
     timely: bool  # seen as it was written
     owner: ObjectKey | None
-    packed: bytes = b""  # empty once dropped
+    packed: bytes = b""  # empty while it is hot, and once it is dropped
 
 
 class _Codec:
     def __init__(self, sibling: bytes | None) -> None:
         kind = zstandard.DICT_TYPE_RAWCONTENT
         sample = zstandard.ZstdCompressionDict(sibling[:MAX_DICTIONARY_BYTES], dict_type=kind) if sibling else None
-        self.pack = zstandard.ZstdCompressor(level=1, dict_data=sample).compress
+        self.pack = zstandard.ZstdCompressor(level=LEVEL, dict_data=sample).compress
         self.unpack = zstandard.ZstdDecompressor(dict_data=sample).decompress
 
 
@@ -42,6 +45,8 @@ class Versions:
         self.forgetful: set[str] = set()  # resources of which whole entries were dropped
         self.children: dict[ObjectKey, dict[str, int]] = {}  # how many of each resource an owner has
         self._by_resource: defaultdict[str, dict[ObjectKey, Version]] = defaultdict(dict)
+        self._hot: OrderedDict[ObjectKey, Document] = OrderedDict()
+        self._hot_room_bytes = min(HOT_BYTES, budget_bytes // 16)
         self._codecs: dict[str, _Codec] = {}
         self._plain = _Codec(None)
 
@@ -54,11 +59,43 @@ class Versions:
     def of(self, resource: str, namespace: str | None) -> Iterator[Version]:
         return (v for v in list(self._by_resource[resource].values()) if namespace in (None, v.key.namespace))
 
-    def body(self, version: Version) -> bytes:
+    def document(self, version: Version) -> Document | None:
         packed = version.packed
-        return self._codecs[version.key.resource].unpack(packed) if packed.startswith(_ZSTD_MAGIC) else packed
+        if not packed:
+            return self._hot.get(version.key)
+        return Document(self._codecs[version.key.resource].unpack(packed) if packed[:4] == _ZSTD_MAGIC else packed)
 
-    def put(self, version: Version, body: bytes) -> None:
+    def put(self, version: Version, document: Document | None, *, hot: bool) -> None:
+        held = self._by_resource[version.key.resource]
+        old = held.get(version.key)
+        held[version.key] = version
+        if old:
+            self._drop_body(old)
+        else:
+            self.held_bytes += ENTRY_BYTES
+        if not old or old.owner != version.owner:
+            self._count(version, 1)
+            if old:
+                self._count(old, -1)
+        if document and hot:
+            self._hot[version.key] = document
+            self._hot_room_bytes -= len(document.body) + ENTRY_BYTES
+            while self._hot_room_bytes < 0:
+                key, cooled = self._hot.popitem(last=False)
+                self._hot_room_bytes += len(cooled.body) + ENTRY_BYTES
+                self._pack(self._by_resource[key.resource][key], cooled.body)
+        elif document:
+            self._pack(version, document.body)
+        if self.held_bytes > self.budget_bytes:
+            self._shed()
+
+    def remove(self, version: Version) -> None:
+        del self._by_resource[version.key.resource][version.key]
+        self._drop_body(version)
+        self.held_bytes -= ENTRY_BYTES
+        self._count(version, -1)
+
+    def _pack(self, version: Version, body: bytes) -> None:
         resource = version.key.resource
         if len(body) >= MIN_PACKED_BYTES:
             if resource not in self._codecs:
@@ -66,22 +103,11 @@ class Versions:
             # The compressor's result keeps the allocation of its worst case, which a copy sheds.
             body = bytes(memoryview(self._codecs[resource].pack(body)))
         version.packed = body
-        old = self._by_resource[resource].get(version.key)
-        self._by_resource[resource][version.key] = version
-        self.held_bytes += len(body) + (-len(old.packed) if old else ENTRY_BYTES)
-        if not old or old.owner != version.owner:
-            self._count(version, 1)
-            if old:
-                self._count(old, -1)
-        if self.held_bytes > self.budget_bytes:
-            self._shed()
+        self.held_bytes += len(body)
 
-    def remove(self, version: Version) -> None:
-        del self._by_resource[version.key.resource][version.key]
-        self.held_bytes -= ENTRY_BYTES + len(version.packed)
-        self._count(version, -1)
-
-    def drop_body(self, version: Version) -> None:
+    def _drop_body(self, version: Version) -> None:
+        if document := self._hot.pop(version.key, None):
+            self._hot_room_bytes += len(document.body) + ENTRY_BYTES
         self.held_bytes -= len(version.packed)
         version.packed = b""
 
@@ -99,7 +125,7 @@ class Versions:
         for version in coldest[: len(coldest) * 9 // 10]:
             if self.held_bytes > goal and version.packed:
                 self.dropped += 1
-                self.drop_body(version)
+                self._drop_body(version)
         for version in coldest:
             if self.held_bytes > goal:
                 self.dropped += bool(version.packed)

@@ -3,13 +3,14 @@
 Comparing bytes also tells 1 from 1.0 and true, which Python's equality does not.
 """
 
+import re
 from functools import partial
 
 from msgspec import Raw, json
 
 from kchurn.changes import embedded, lists
 from kchurn.changes.document import NOTHING, Document
-from kchurn.changes.excerpt import clip
+from kchurn.changes.excerpt import MAX_VALUE_BYTES, clip
 from kchurn.changes.ownership import declared_keys
 from kchurn.model.changes import ABSENT, Edit, Op
 from kchurn.model.jsontext import LIST, MAP, decode, value
@@ -18,6 +19,8 @@ from kchurn.model.paths import Path
 MAX_EDITS = 200  # in one section of one update; one more edit then says that the rest were cut
 MAX_DEPTH = 40
 
+_MAP, _LIST, _STRING = b'{["'
+_WORD = re.compile(rb'"[^\\{\[,; ]*"').fullmatch  # a string that can hold no document, list or escape
 _ENVELOPE = frozenset({"kind", "apiVersion", "metadata"})  # list items lack the first two
 _BOOKKEEPING = frozenset({"resourceVersion", "generation", "managedFields", "selfLink"})
 
@@ -61,52 +64,57 @@ class _Walk:
         self.limit = -1
 
     def sections(self, parent: Path, old: dict[str, Raw], new: dict[str, Raw], skipped: frozenset[str]) -> None:
-        for name in _differing(old, new):
-            if name not in skipped:
+        for name, raw in (new if old.keys() <= new.keys() else _with_removed(old, new)).items():
+            if name not in skipped and raw != (was := old.get(name, NOTHING)):
                 self.limit = len(self.edits) + MAX_EDITS
                 try:
-                    self.visit((*parent, name), bytes(old.get(name, NOTHING)), bytes(new.get(name, NOTHING)))
+                    self.visit((*parent, name), bytes(was), bytes(raw))
                 except _Full:
                     self.edits.append(Edit((*parent, name), "truncated", ABSENT, b'"more fields than are kept"'))
 
     def add(self, path: Path, old: bytes, new: bytes, op: Op = "changed") -> None:
         if len(self.edits) == self.limit:
             raise _Full
-        self.edits.append(Edit(path, "added" if not old else "removed" if not new else op, *clip(old, new)))
+        if len(old) > MAX_VALUE_BYTES or len(new) > MAX_VALUE_BYTES:
+            old, new = clip(old, new)
+        self.edits.append(Edit(path, "added" if not old else "removed" if not new else op, old, new))
 
     def visit(self, path: Path, old: bytes, new: bytes) -> None:
-        opener = (new or old)[:1]
-        if (old and old[:1] != opener) or len(path) > MAX_DEPTH:
+        opener = (new or old)[0]
+        if (old and old[0] != opener) or len(path) > MAX_DEPTH:
             self.add(path, old, new)
-        elif opener == b"{":
-            self.map(path, old, new)
-        elif opener == b"[":
+        elif opener == _MAP:
+            self.map(path, decode(MAP, old or b"{}"), decode(MAP, new or b"{}"), old, new)
+        elif opener == _LIST:
             self.list(path, old, new)
-        elif opener == b'"' and old and new:
+        elif opener == _STRING and old and new and not (_WORD(new) and b"\\" not in old):
             self.string(path, old, new)
         else:
             self.add(path, old, new)
 
-    def map(self, path: Path, old: bytes, new: bytes) -> None:
-        before, after = decode(MAP, old or b"{}"), decode(MAP, new or b"{}")
+    def map(self, path: Path, before: dict[str, Raw], after: dict[str, Raw], old: bytes, new: bytes) -> None:
         if not (before or after or (old and new)):
             self.add(path, old, new)
-        for name in _differing(before, after):
-            self.visit((*path, name), bytes(before.get(name, NOTHING)), bytes(after.get(name, NOTHING)))
+        for name, raw in (after if before.keys() <= after.keys() else _with_removed(before, after)).items():
+            if raw != (was := before.get(name, NOTHING)):
+                self.visit((*path, name), bytes(was), bytes(raw))
 
     def list(self, path: Path, old: bytes, new: bytes) -> None:
         before, after = [*map(bytes, decode(LIST, old or b"[]"))], [*map(bytes, decode(LIST, new or b"[]"))]
         if before == after and old and new:
             return
-        if {item[:1] for item in before + after} != {b"{"}:
+        if {item[0] for item in before + after} != {_MAP}:
             self.add(path, old, new, "reordered" if sorted(before) == sorted(after) else "changed")
+        elif changed := lists.in_place(before, after, old):
+            for key, was, now in changed:
+                self.map((*path, key), was, now, old, new)
         elif keyed := lists.by_key(before, after, partial(declared_keys, self.document, path)):
             self.keyed_list(path, *keyed)
         elif sorted(before) == sorted(after):
             self.add(path, old, new, "reordered")
         else:
-            for index, was, now in lists.by_position(before, after):
-                self.visit((*path, index), was, now)
+            for index, item, other in lists.by_position(before, after):
+                self.visit((*path, index), item, other)
 
     def keyed_list(self, path: Path, old: lists.Keyed, new: lists.Keyed) -> None:
         if [key for key in old if key in new] != [key for key in new if key in old]:
@@ -131,9 +139,8 @@ class _Walk:
             self.add(path, old, new, "reordered" if _same_parts(before, after) else "changed")
 
 
-def _differing(old: dict[str, Raw], new: dict[str, Raw]) -> list[str]:
-    names = [name for name, raw in new.items() if raw != old.get(name)]
-    return names if old.keys() <= new.keys() else names + [name for name in old if name not in new]
+def _with_removed(old: dict[str, Raw], new: dict[str, Raw]) -> dict[str, Raw]:
+    return new | {name: NOTHING for name in old if name not in new}
 
 
 def _same_parts(old: str, new: str) -> bool:

@@ -5,8 +5,9 @@ from datetime import datetime
 from functools import lru_cache
 
 from kchurn.changes.document import Document, Entry
-from kchurn.changes.ownership import Owners
+from kchurn.changes.ownership import claims
 from kchurn.model.changes import Certainty, Edit, Writer
+from kchurn.model.paths import Path
 
 # An entry's time has whole seconds. Two writes seen this far apart cannot share one, even after a slow delivery.
 SURELY_LATER_SECONDS = 3
@@ -24,8 +25,6 @@ _MUTATED = Writer(reason="the field's owner did not write then: a mutating webho
 _AMBIGUOUS = Writer(reason="several managers fit, and their times do not tell them apart")
 _UNOWNED = Writer(reason="no manager owns what changed, and no manager's time moved")
 
-_NO_CLIENTS = ("ancient-changes", "before-first-apply")
-
 
 @lru_cache(4096)
 def _writer(manager: str, operation: str, subresource: str | None, certainty: Certainty) -> Writer:
@@ -37,7 +36,7 @@ def _named(entry: Entry, certainty: Certainty) -> Writer:
 
 
 def _clients(entries: Sequence[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.manager not in _NO_CLIENTS]
+    return [entry for entry in entries if entry.is_client]
 
 
 @lru_cache(4096)
@@ -61,7 +60,14 @@ def of_first_sight(new: Document, time: float) -> Writer:
     return _named(recent[0], "likely") if len(recent) == 1 else _UNSEEN if new.entries else _UNTRACKED
 
 
-def of_update(old: Document, new: Document, edits: Sequence[Edit], apart_seconds: float | None, whole: bool) -> Writer:
+def of_update(
+    old: Document,
+    new: Document,
+    edits: Sequence[Edit],
+    paths: tuple[Path, ...],
+    apart_seconds: float | None,
+    whole: bool,
+) -> Writer:
     """The writer of consecutive versions.
 
     `apart_seconds` is how far apart they were seen, or None where entries' times cannot be trusted to move.
@@ -74,14 +80,12 @@ def of_update(old: Document, new: Document, edits: Sequence[Edit], apart_seconds
         return DELETED
     if not new.entries:
         return _UNTRACKED
-    owners = Owners(new)
-    owned = [_clients(owners.of(edit, old)) for edit in edits]
-    candidates = list({id(entry): entry for entries in owned for entry in entries}.values())
-    times = {entry.identity: entry.time for entry in old.entries}
-    possible = [entry for entry in candidates if not _slept(entry, times, new.entries, apart_seconds)]
+    owned = claims(old, new, edits, paths)
+    candidates = [new.entries[place] for place in owned.entries]
+    possible = [entry for entry in candidates if not _slept(entry, old, new, apart_seconds)]
     if len(possible) == 1:
-        return _named(possible[0], "certain" if whole and len(candidates) == 1 and all(owned) else "likely")
-    moved = [entry for entry in possible or _clients(new.entries) if times.get(entry.identity, "") != entry.time]
+        return _named(possible[0], "certain" if whole and len(candidates) == 1 and owned.complete else "likely")
+    moved = [entry for entry in possible or _clients(new.entries) if _moved(entry, old)]
     if not (whole or moved or edits) and apart_seconds is not None and 0 < apart_seconds < 1:
         # Unseen content changed within a second of the last write, when that writer's time would not move again.
         newest = max(entry.time or "" for entry in new.entries)
@@ -93,13 +97,15 @@ def of_update(old: Document, new: Document, edits: Sequence[Edit], apart_seconds
     return _MUTATED if candidates else _traceless(edits)
 
 
-def _slept(
-    entry: Entry, times: dict[tuple[str, str, str | None, str], str | None], all_: list[Entry], apart: float | None
-) -> bool:
+def _moved(entry: Entry, old: Document) -> bool:
+    return not [was for was in old.entries if was.time == entry.time and was.identity == entry.identity]
+
+
+def _slept(entry: Entry, old: Document, new: Document, apart: float | None) -> bool:
     """Whether an entry's time would have moved had its manager written this version, and did not."""
-    if apart is None or entry.subresource == "scale" or not entry.time or times.get(entry.identity) != entry.time:
+    if apart is None or entry.subresource == "scale" or not entry.time or _moved(entry, old):
         return False
-    newest = max(other.time or "" for other in all_)
+    newest = max([other.time or "" for other in new.entries])
     return apart > SURELY_LATER_SECONDS or _seconds(newest) - _seconds(entry.time) >= SURELY_LATER_SECONDS - 1
 
 

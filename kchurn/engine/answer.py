@@ -177,5 +177,5 @@ class _Answer:
         row = self._row(ranked or Ranked(self.pipeline.counts.rows.get(key) or Tally(key, None, {}), 0, 0, False), 40)
         versions = self.pipeline.tracker.versions
         version = versions.get(key)
-        body = versions.body(version) if version else b""
-        return detail.of(row, self.memory.history.traces.get(key), body, with_yaml=self.query.with_yaml)
+        stored = versions.document(version) if version else None
+        return detail.of(row, self.memory.history.traces.get(key), stored, with_yaml=self.query.with_yaml)

@@ -63,7 +63,7 @@ def _values(path: str, steps: list[Step]) -> FieldValues:
     )
 
 
-def of(row: Row, trace: Trace | None, body: bytes, *, with_yaml: bool) -> Detail:
+def of(row: Row, trace: Trace | None, stored: Document | None, *, with_yaml: bool) -> Detail:
     ranked = {field.path for field in row.fields}
     fields = islice(field_steps(trace.past() if trace else []).items(), MAX_FIELDS)
     values = [_values(spell(path), steps) for path, steps in fields if spell(path) in ranked or not row.writes]
@@ -75,9 +75,9 @@ def of(row: Row, trace: Trace | None, body: bytes, *, with_yaml: bool) -> Detail
             entry.time,
             [*map(spell, islice(owned_paths(bytes(entry.fields)), 200))],
         )
-        for entry in (Document(body).entries if body else [])
+        for entry in (stored.entries if stored else [])
     ]
-    return Detail(row, values, owners, _yaml(body) if body and with_yaml else None)
+    return Detail(row, values, owners, _yaml(stored.body) if stored and with_yaml else None)
 
 
 class _Dumper(yaml.SafeDumper):

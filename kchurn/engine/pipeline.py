@@ -1,5 +1,6 @@
 """Events in, state out. It reads no clock and never asks which source is running, so a replay gives the same answer."""
 
+import gc
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,7 @@ from kchurn.tally.memory import Memory
 
 # Shares of --max-memory. The rest is for the interpreters, the screen, and what the allocator does not give back.
 VERSIONS_SHARE, COUNTS_SHARE, HISTORY_SHARE = 0.4, 0.1, 0.07
+GC_ALLOCATIONS = 20_000  # between collections; events make many containers and no cycles
 FIXED_BYTES = 140 << 20
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ class Pipeline:
         self, settings: Settings, on_change: Callable[[Change], None] | None = None, *, keep_findings: bool = False
     ) -> None:
         """With a window, findings age out, unless `keep_findings`."""
+        gc.set_threshold(GC_ALLOCATIONS)
         self.settings = settings
         self._sliding = settings.window_seconds is not None and not keep_findings
         self._spare_bytes = max(settings.max_memory_bytes - FIXED_BYTES, settings.max_memory_bytes // 8)
@@ -97,7 +100,8 @@ class Pipeline:
         for request in self.authors.expire(event.time):
             version = self.tracker.versions.get(request.key)
             if version and memory.watches.watching(request.resource, request.namespace):
-                memory.add_noop(request, len(self.tracker.versions.body(version)))
+                stored = self.tracker.versions.document(version)
+                memory.add_noop(request, len(stored.body) if stored else 0)
         if self.counting:
             self.judge.run(final=False)
         memory.history.advance(memory.now, self.board.kept())

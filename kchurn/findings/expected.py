@@ -24,10 +24,11 @@ def mark(change: Change, document: Document | None) -> None:
     seconds, only_times = least
     period = change.since_seconds
     if only_times and change.edits:
-        steps = [(instant_seconds(edit.old), instant_seconds(edit.new)) for edit in change.edits]
-        periods = [new - old for old, new in steps if old and new]
-        if len(periods) < len(steps):
-            return
+        periods = []
+        for edit in change.edits:
+            if not ((new := instant_seconds(edit.new)) and (old := instant_seconds(edit.old))):
+                return
+            periods.append(new - old)
         period = min(*periods, 2 * period if period is not None else max(periods))  # delivery can bunch writes up
     if change.key.resource == ENDPOINTS and document and "subsets" in document.sections:
         return  # it routes, so a slice may mirror it

@@ -54,8 +54,8 @@ FIELD_RULES: list[Callable[[Cause], Verdict | None]] = [
 ]
 RESOURCE_RULES = [noop_writes.judge_resource, rejected_writes.judge_resource, read_loop.judge_resource]
 
-OBJECTS_A_TICK = 50  # about half a millisecond each
-OBJECTS_A_REPORT = 5000
+OBJECTS_A_TICK = 30  # up to a millisecond each
+OBJECTS_A_REPORT = 1000
 AGAIN_SECONDS = 30
 
 T = TypeVar("T", bound=Hashable)
@@ -120,7 +120,7 @@ class Judge:
         due = []
         for key, new in list(waiting.items()):
             trace = traces.get(key)
-            if not trace or (trace.writes == new <= 2 and not _telling(trace)):
+            if not trace:
                 del waiting[key]
             elif final or _due(new, trace.writes, now - trace.judged):
                 due.append(key)
@@ -198,12 +198,3 @@ class Judge:
 
 def _moves_backend(edit: Edit) -> bool:
     return edit.path[0] in ("subsets", "endpoints") and edit.op != "reordered"
-
-
-def _telling(trace: Trace) -> bool:
-    """Whether a single write could make a finding: one that changes nothing, or only an order."""
-    return any(
-        no_change.changes_nothing(write) or any(edit.op == "reordered" for edit in write.edits)
-        for write in (trace.past() if any(shape.paths for shape in trace.strands) else ())
-        if write.edits
-    )

@@ -15,6 +15,7 @@ Op = Literal["added", "removed", "changed", "reordered", "truncated", "unchanged
 Scope = Literal["annotations", "labels", "metadata", "status", "content", "mixed", "bookkeeping", "unseen", "noop"]
 
 ABSENT = b""
+EMPTY = (ABSENT, b"{}", b"[]", b"null")
 
 
 class Edit(NamedTuple):

@@ -2,7 +2,7 @@
 
 from kchurn.changes.document import Document
 from kchurn.changes.tracker import Tracker
-from kchurn.model.changes import Change, Shape, Writer
+from kchurn.model.changes import EMPTY, Change, Shape, Writer
 from kchurn.model.events import KubeProxy, Request, Started
 from kchurn.model.resources import ENDPOINTS, EVENTS, HPAS, LEASES, NODES, ROUTING, SLICES, ObjectKey
 from kchurn.tally.clients import Clients
@@ -17,6 +17,14 @@ from kchurn.tally.routing import Routing
 
 _PHASE = ("status", "phase")
 _TICKING = frozenset({LEASES, NODES, HPAS})  # their expected writes are on timers, and make no finding of any kind
+
+
+def _tells_alone(change: Change) -> bool:
+    """Whether a single write could make a finding: one that changes nothing, or only an order."""
+    if not change.edits or change.shape.scope == "bookkeeping":
+        return bool(change.edits)
+    _, op, old, new = change.edits[0]
+    return op == "reordered" or (old in EMPTY and new in EMPTY)
 
 
 class Memory:
@@ -59,7 +67,8 @@ class Memory:
                 trace.failed = change.edits[shape.paths.index(_PHASE)].new == b'"Failed"'
         elif not self._born_or_died(change, document, trace):
             return
-        self.waiting[key] = self.waiting.get(key, 0) + 1
+        if trace.writes > 2 or _tells_alone(change):
+            self.waiting[key] = self.waiting.get(key, 0) + 1
 
     def add_noop(self, request: Request, size_bytes: int) -> None:
         """An update in the audit log that the watch beside it never saw. A wave can be made of these alone."""

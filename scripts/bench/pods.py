@@ -37,7 +37,7 @@ def _container(rng, name):
         "name": name,
         "image": f"registry.example/{word(7, rng)}/{name}:{rng.getrandbits(28):x}",
         "env": [
-            {"name": word(12, rng).upper(), "value": word(rng.randint(6, 40), rng)} for _ in range(rng.randint(3, 11))
+            {"name": word(12, rng).upper(), "value": word(rng.randint(6, 40), rng)} for _ in range(rng.randint(8, 19))
         ],
         "resources": {
             "limits": {"memory": f"{rng.randint(1, 40) * 64}Mi"},

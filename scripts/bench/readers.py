@@ -61,7 +61,7 @@ def _snapshot(replay, *flags, events=EVENTS):
         yield Meter(run.process)
         report = run.json()
     assert report["totals"]["updates"] == events, report["totals"]
-    assert flags or ({group["key"] for group in report["groups"]} == {"kubelet", "checker"}), report["groups"]
+    assert flags or ({group["key"] for group in report["groups"]} == {"kubelet", "checker"}), "not all were diffed"
 
 
 def side_by_side():

@@ -4,23 +4,22 @@ from dataclasses import replace
 
 from kchurn.findings.cause import Cause
 from kchurn.findings.verdict import LOOP_SECONDS, ONE_OFF_LASTS_SECONDS, Verdict
+from kchurn.model.changes import EMPTY
 from kchurn.tally.history import Past
 
 ROUNDS = 3
 
-_EMPTY = (b"", b"{}", b"[]", b"null")
 
-
-def changes_nothing(update: Past) -> bool:
+def _changes_nothing(update: Past) -> bool:
     if update.shape.scope == "unseen":  # its content was not fetched, so it may well have changed
         return False
-    return update.shape.scope == "bookkeeping" or all(e.old in _EMPTY and e.new in _EMPTY for e in update.edits)
+    return update.shape.scope == "bookkeeping" or all(e.old in EMPTY and e.new in EMPTY for e in update.edits)
 
 
 def judge(cause: Cause) -> Verdict | None:
     paths = list(cause.main)
     steps = cause.fields[paths[0]]
-    if sum(changes_nothing(step.update) for step in steps) < 0.8 * len(steps):
+    if sum(_changes_nothing(step.update) for step in steps) < 0.8 * len(steps):
         return None
     repeated = len(steps) >= ROUNDS
     verdict = cause.verdict(

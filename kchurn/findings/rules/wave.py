@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import pairwise
+from operator import sub
 from statistics import median_low
 
 from kchurn.findings.cause import counts_pods
@@ -19,11 +20,12 @@ PAUSES_SECONDS = (0.5, 2, 10, 60)  # that might separate bursts; each is tried
 CONTRAST = 5  # how much denser a burst is than the time between bursts
 
 
-def _bursts(log: WriteLog, pause_seconds: float) -> list[range]:
+def _bursts(log: WriteLog, starts: list[int]) -> list[range]:
     """The last bursts that each repeat the one before, if the writer is much quieter between them."""
     times = log.times
-    starts = [0, *(n for n, (before, after) in enumerate(pairwise(times), 1) if after - before > pause_seconds)]
-    runs = [range(start, end) for start, end in pairwise([*starts, len(times)]) if end - start >= OBJECTS]
+    runs = [range(start, end) for start, end in pairwise([0, *starts, len(times)]) if end - start >= OBJECTS]
+    if len(runs) < 2:
+        return []
     bursts: list[range] = []
     later: set[object] = set()
     for run in reversed(runs[-40:]):
@@ -61,7 +63,8 @@ def _follows(memory: Memory, key: ObjectKey, shape: Shape) -> bool:
 def judge(memory: Memory, log: WriteLog) -> Verdict | None:
     if len(log.times) < 2 * OBJECTS:
         return None
-    bursts = max((_bursts(log, pause) for pause in PAUSES_SECONDS), key=len)
+    pauses = [(n, gap) for n, gap in enumerate(map(sub, log.times[1:], log.times), 1) if gap > PAUSES_SECONDS[0]]
+    bursts = max((_bursts(log, [n for n, gap in pauses if gap > least]) for least in PAUSES_SECONDS), key=len)
     if not bursts:
         return None
     burst = max(bursts[-2:], key=len)  # the last may be under way
