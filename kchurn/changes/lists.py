@@ -19,9 +19,8 @@ Fields = dict[str, Raw]
 
 
 def key_text(key: Any) -> str:
-    if isinstance(key, list):
-        return ",".join(map(key_text, key))
-    return str(key).lower() if isinstance(key, bool) else str(key)
+    parts = key if isinstance(key, list) else [key]
+    return ",".join(str(part).lower() if isinstance(part, bool) else str(part) for part in parts)
 
 
 @lru_cache(8192)

@@ -35,6 +35,7 @@ class Tracker:
     def __init__(self, catalogue: Catalogue, budget_bytes: int) -> None:
         self.catalogue = catalogue
         self.versions = Versions(budget_bytes)
+        self.by_label = False
         self.times_move = True  # before Kubernetes 1.25 an entry's time stays when only its values change
 
     def see(self, event: ObjectSeen, key: ObjectKey, new: Document) -> list[Change]:
@@ -63,7 +64,7 @@ class Tracker:
             self._update(change, event, 0, None, new)
             return [change]
         if event.type == "ADDED":
-            change.shape = shape("create", writer.of_creation(new))
+            change.shape = shape("create", writer.of_creation(new, event.time if self.by_label else None))
             return [change]
         change.shape = shape("create", writer.MISSED)
         if old:

@@ -15,6 +15,7 @@ SURELY_LATER_SECONDS = 3
 DELETED = Writer(reason="a delete: Kubernetes does not record who asked for it")
 MISSED = Writer(reason="written while the watch was down, perhaps more than once")
 SKIMMED = Writer(reason="counted but not diffed: events came faster than kchurn could diff them")
+_ENTERED = Writer(reason="not created: its labels came to match the selector")
 _UNTRACKED = Writer(reason="the object has no managedFields, so writes to it leave no trace")
 _UNSEEN = Writer(reason="no earlier version to compare with")
 _BOUND = Writer(reason="a pod binding, usually by a scheduler: it leaves no trace in managedFields")
@@ -47,7 +48,10 @@ def _seconds(time: str | None) -> float:
         return 0
 
 
-def of_creation(new: Document) -> Writer:
+def of_creation(new: Document, selected_at: float | None) -> Writer:
+    """Under a label selector an old object is added too, when it comes to match, which it did at `selected_at`."""
+    if selected_at and selected_at - _seconds(new.text("creationTimestamp")) > SURELY_LATER_SECONDS:
+        return _ENTERED
     clients = _clients(new.entries)
     return _named(clients[0], "certain") if len(clients) == 1 else _AMBIGUOUS if clients else _UNTRACKED
 

@@ -6,6 +6,8 @@ from itertools import groupby
 
 import click
 
+from kchurn.model.errors import CannotObserve
+
 DEFAULT_COMMAND = "screen"
 
 
@@ -38,6 +40,9 @@ class Program(click.Group):
                 words.append(word)
             elif name in switches and setting in ("true", "false"):  # kubectl's spelling of a switch
                 words += [name] * (setting == "true")
+            elif len(name) == 2 and name in valued and setting:  # and of a short flag's value
+                words += [name, setting]
+                flag = ""
             elif word.startswith("-") and word != "-":
                 flag = name
                 words.append(word)
@@ -51,6 +56,12 @@ class Program(click.Group):
         return super().parse_args(
             ctx, [command or DEFAULT_COMMAND, *words] if args or not ctx.resilient_parsing else []
         )
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit 1, which means that a gate tripped
+            raise CannotObserve("interrupted.") from None
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["click.shell_completion.CompletionItem"]:
         return super().shell_complete(ctx, incomplete) + self.commands[DEFAULT_COMMAND].shell_complete(ctx, incomplete)

@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,7 @@ class Collector:
         self.pipeline = Pipeline(
             structs.replace(settings, window_seconds=settings.window_seconds or DEFAULT_WINDOW_SECONDS)
         )
+        self._logging_in = threading.Lock()
         self.player: Player | None = None
         self.cluster: ClusterSource | None = None
         self.progress: str | None = "Opening the file" if settings.files else None
@@ -70,8 +72,9 @@ class Collector:
         await self.player.run()
 
     def _credentials(self, refused: Credentials | None) -> Credentials:
-        self.logins.send(refused)
-        found: Credentials | CannotObserve = self.logins.recv()
+        with self._logging_in:  # a request that was cancelled leaves its thread waiting here
+            self.logins.send(refused)
+            found: Credentials | CannotObserve = self.logins.recv()
         if isinstance(found, CannotObserve):
             raise found
         return found

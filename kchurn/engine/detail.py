@@ -12,7 +12,7 @@ from kchurn.changes.excerpt import shown
 from kchurn.changes.ownership import owned_paths
 from kchurn.findings.cause import Step, field_steps
 from kchurn.model.changes import DiffLine, Edit, Shape
-from kchurn.model.jsontext import mend, value
+from kchurn.model.jsontext import value
 from kchurn.model.paths import spell
 from kchurn.model.snapshot import Detail, FieldValues, Ownership, RecentChange, Row, instant
 from kchurn.model.wording import short_user
@@ -92,7 +92,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 def _yaml(body: bytes) -> str:
     if len(body) > MAX_YAML_BYTES:
         return f"# {len(body):,} bytes: too large to show here. Press c to copy a kubectl command that prints it."
-    tree = value(mend(body))
+    tree = value(body)
     if isinstance(tree, dict):
         tree["metadata"].pop("managedFields", None)
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)

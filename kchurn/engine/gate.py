@@ -52,10 +52,15 @@ class Gate(NamedTuple):
         if snapshot.window.cut_short:
             yield "the run was cut short"
         lines = snapshot.coverage.resources
-        for line in lines:
-            if line.resource in snapshot.source.named_resources and (line.state != "watching" or line.gaps):
-                yield f"{line.resource} could not be watched throughout: {line.reason or 'events were missed'}"
-        if lines and not any(line.state == "watching" for line in lines):
+        source = snapshot.source
+        for resource in (*source.named_resources, *([source.target.resource] if source.target else [])):
+            own = [line for line in lines if line.resource == resource]
+            if not own and source.origin == "cluster":
+                yield f"{resource} was not watched"
+            for line in own:
+                if line.state != "watching" or line.gaps:
+                    yield f"{resource} could not be watched throughout: {line.reason or 'events were missed'}"
+        if source.origin == "cluster" and not any(line.state == "watching" for line in lines):
             yield "nothing was being watched at the end"
 
     def _accepts(self, pipeline: Pipeline, verdict: Verdict) -> bool:

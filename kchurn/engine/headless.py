@@ -34,17 +34,22 @@ async def watch_cluster(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     source = ClusterSource(settings, login.access, login.credentials, sink)
 
+    settled = asyncio.Event()
+
     async def observe() -> None:
         announce(await source.start())
         if settle_seconds:
             await asyncio.sleep(settle_seconds)
             await source.start_counting()
+        settled.set()
         await (asyncio.Future() if duration_seconds is None else asyncio.sleep(duration_seconds))
 
     try:
         await _first_of(observe(), stop.wait(), failed=source.failed)
         if not source.started:
             raise CannotObserve("interrupted before the API server had answered.")
+        if settle_seconds and not settled.is_set():
+            source.emit(Ready(source.now()))  # what happened while it was settling does not count
         await source.finish(interrupted=stop.is_set(), cut_short=stop.is_set() and duration_seconds is not None)
     finally:
         await source.close()

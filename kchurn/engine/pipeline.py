@@ -77,6 +77,7 @@ class Pipeline:
 
     def _started(self, event: events.Started) -> None:
         self.memory.started = event
+        self.tracker.by_label = bool(event.selector)
         self.tracker.times_move = (release(event.server_version) or (1, 25))[:2] >= (1, 25)
         self._start_again(event.time)
 

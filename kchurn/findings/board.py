@@ -143,12 +143,11 @@ class Board:
             cases.pop(("conntrack-scan", "exposure"), None)
         _prefer_named_clients(cases)
         followers = self._fold_followers(cases)
-        merged: dict[object, tuple[CaseKey, list[Verdict]]] = {}
+        merged: dict[CaseKey, list[Verdict]] = {}
         for key, verdicts in cases.items():
-            if verdicts:  # many writers that each beat on one object are one line too
-                alone = len(verdicts) == 1 and key[0] == "heartbeat"
-                merged.setdefault(verdicts[0].subject if alone else key, (key, []))[1].extend(verdicts)
-        found = [self._standing(key, verdicts, followers.get(key, [])) for key, verdicts in merged.values()]
+            if verdicts:
+                merged.setdefault(_kin(key, verdicts, merged), []).extend(verdicts)
+        found = [self._standing(key, verdicts, followers.get(key, [])) for key, verdicts in merged.items()]
         return sorted(
             found, key=lambda s: (-RANK[s.finding.severity], s.finding.pattern not in _COSTS, s.finding.first_seen)
         )
@@ -216,6 +215,17 @@ class Board:
             evidence=worst.evidence,
         )
         return Standing(finding, cited, verdicts, dict.fromkeys(key for key in followers if key not in subjects))
+
+
+def _kin(key: CaseKey, verdicts: list[Verdict], others: dict[CaseKey, list[Verdict]]) -> CaseKey:
+    """The heartbeat that another is one line with: on the same lone object, or by its writer on a field in common."""
+    one = verdicts[0]
+    for other_key, (other, *rest) in others.items() if key[0] == "heartbeat" else ():
+        if other.pattern == one.pattern and other.subject.resource == one.subject.resource:
+            alone = all(verdict.subject == one.subject for verdict in (other, *rest[:1], *verdicts[:2]))
+            if alone or (other.writers == one.writers and set(other.fields) & set(one.fields)):
+                return other_key
+    return key
 
 
 def _echoes(verdict: Verdict, driver: Verdict) -> bool:

@@ -64,9 +64,9 @@ class Cause:
         return {path: steps for path, steps in self.main.items() if len(steps) >= REPEATS}
 
     @cached_property
-    def ticking(self) -> dict[Path, str]:
-        """The main fields that are times or counters, and which."""
-        kinds = {path: values.ticks([(step.old, step.new) for step in steps]) for path, steps in self.main.items()}
+    def ticking(self) -> dict[Path, values.Motion]:
+        """The main fields that are times, counters or measurements, and which."""
+        kinds = {path: values.moves([(step.old, step.new) for step in steps]) for path, steps in self.main.items()}
         return {path: kind for path, kind in kinds.items() if kind}
 
     @property

@@ -11,6 +11,8 @@ from kchurn.model.resources import ObjectKey
 from kchurn.tally.memory import Memory
 from kchurn.tally.routing import Trigger
 
+_ROUTES_A_POD = {("status", "conditions"), ("status", "podIP"), ("status", "phase"), ("metadata", "labels")}
+
 
 class Movers(NamedTuple):
     first: list[ObjectKey]  # pods, an Endpoints, or the slice itself
@@ -42,6 +44,8 @@ def of(memory: Memory, triggers: Sequence[Trigger]) -> Movers:
     traces = memory.history.traces
     for trace in [traces[key] for key in list(first)[:50] if key in traces]:
         for shape, strand in trace.strands.items():
+            if trace.key in pods and not any(path[:2] in _ROUTES_A_POD for path in shape.paths):
+                continue
             if shape.action == "update" and shape.writer.name:
                 writers[shape.writer] += strand.count
             paths.update(dict.fromkeys(shape.paths, strand.count))

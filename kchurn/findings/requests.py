@@ -20,10 +20,6 @@ WRITES = (*UPDATES, "create", "delete", "deletecollection")
 WRITE_VERBS = frozenset(WRITES)
 
 
-def is_rejection(code: int | None) -> bool:
-    return code is not None and code >= 400 and code != 404  # deleting what is already gone is routine
-
-
 @dataclass
 class Traffic:
     """The requests on one resource, between two samples of the metrics."""

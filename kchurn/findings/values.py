@@ -9,6 +9,8 @@ from typing import Literal
 from kchurn.changes.excerpt import Excerpt, read, shown
 from kchurn.model.wording import shorten
 
+Motion = Literal["time", "counter", "gauge"]
+
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _TIME = re.compile(
     rf"""(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,?\ )?
@@ -52,25 +54,28 @@ def instant_seconds(stored: bytes) -> float | None:
         return None
 
 
-def ticks(pairs: Sequence[tuple[bytes, bytes]]) -> Literal["time", "counter"] | None:
-    """Whether a field's (old, new) values only move a time or a counter on."""
-    kinds = [_tick(text(old), text(new)) for old, new in pairs if old and new]
-    if not kinds or len(kinds) < len(pairs) - 1 or len({new for _, new in pairs}) < 0.8 * len(pairs):
+def moves(pairs: Sequence[tuple[bytes, bytes]]) -> Motion | None:
+    """How a field's (old, new) values move, if they are a time, a counter or a measurement that seldom repeats."""
+    kinds = [_move(text(old), text(new)) for old, new in pairs if old and new]
+    if not kinds or len(kinds) < len(pairs) - 1 or len({new for _, new in pairs}) <= 0.6 * len(pairs):
         return None
-    if kinds.count(None) > len(kinds) // 8:  # a counter may wrap, and `59s` becomes `1m0s`
+    allowed = len(kinds) // 8  # a counter may wrap, and `59s` becomes `1m0s`
+    if kinds.count(None) > allowed:
         return None
-    return "counter" if kinds.count("counter") > len(kinds) / 2 else "time"
+    if 2 * kinds.count("time") >= len(kinds):
+        return "time"
+    return "counter" if min(kinds.count("up"), kinds.count("down")) <= allowed else "gauge"
 
 
 @lru_cache(4096)
-def _tick(old: str, new: str) -> Literal["time", "counter"] | None:
+def _move(old: str, new: str) -> Literal["time", "up", "down"] | None:
     old, new = _TIME.sub("\0", old), _TIME.sub("\0", new)
     if old == new:
         return "time" if "\0" in new else None
     if _NUMBER.sub("\0", old) != _NUMBER.sub("\0", new):
         return None
     before, after = ([float(number) for number in _NUMBER.findall(side)] for side in (old, new))
-    return "counter" if after > before else None
+    return "up" if after > before else "down"
 
 
 def stable_part(texts: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kchurn.model.changes import Writer
 from kchurn.model.findings import Severity
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.wording import listing
 
 MIN_LASTS_SECONDS = 60
@@ -69,6 +69,14 @@ def known(writers: Iterable[Writer]) -> list[Writer]:
 
 def names(writers: Iterable[Writer]) -> list[str]:
     return list(dict.fromkeys(writer.name for writer in writers if writer.name))
+
+
+def family_cause(resource: str, chain: Sequence[ObjectKey], writers: Sequence[Writer]) -> Hashable:
+    """Each workload's pods are a cause of their own. For anything else, one program under many owners is one."""
+    return resource, chain[-1] if chain and resource == PODS else (
+        *(one.resource for one in chain[:1]),
+        *names(writers[:1]),
+    )
 
 
 def who(writers: Sequence[Writer]) -> str:

@@ -43,7 +43,7 @@ class Writer(Struct, frozen=True, gc=False, cache_hash=True):
     def __str__(self) -> str:
         """As in a sentence: `Patroni`, or `Patroni (db:orders)` once an audit log has given its user."""
         user = short_user(self.user or "")
-        return f"{self.manager} ({user})" if self.manager and user else self.manager or user
+        return f"{self.manager} ({user})" if self.manager and user not in ("", self.manager) else self.manager or user
 
 
 class Shape(Struct, frozen=True, gc=False, cache_hash=True):

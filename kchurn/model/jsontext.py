@@ -8,14 +8,26 @@ from msgspec import DecodeError, Raw, ValidationError, json
 
 T = TypeVar("T")
 
-MAX_NESTING = 100  # anything deeper is replaced by its checksum, if it is too deep to decode
+MAX_NESTING = 100  # in a decoded value, anything deeper is replaced by its checksum
 
 MAP = json.Decoder(dict[str, Raw])
 LIST = json.Decoder(list[Raw])
 ANY: json.Decoder[Any] = json.Decoder()
 
+_AS_PARENTHESES = bytes.maketrans(b"[{]}", b"(())")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _STRUCTURE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|.)")
+
+
+def _may_be_deep(text: bytes | Raw) -> bool:
+    """Removes pairs of brackets from the inside out, which ordinary JSON does not survive for long."""
+    brackets = bytes(text).translate(_AS_PARENTHESES, _NOT_BRACKETS)
+    for _ in range(MAX_NESTING // 4):
+        if len(brackets) < MAX_NESTING:
+            return False
+        brackets = brackets.replace(b"()", b"")
+    return True
 
 
 def decode(decoder: json.Decoder[T], text: bytes | Raw) -> T:
@@ -32,6 +44,8 @@ def value(text: bytes | Raw) -> Any:
     """The value of valid JSON. None if it is absent; its text if it is a number too large to hold."""
     if not len(text):
         return None
+    if len(text) > 2 * MAX_NESTING and _may_be_deep(text):
+        text = mend(bytes(text))  # it might decode, and still be too deep for what walks it next
     try:
         return decode(ANY, text)
     except DecodeError:

@@ -7,7 +7,7 @@ from msgspec import Raw, json, structs
 
 from kchurn.changes import embedded
 from kchurn.model.events import Event, LoggedWrite, ObjectSeen, Request, Started
-from kchurn.model.jsontext import mend, value
+from kchurn.model.jsontext import value
 from kchurn.sources.digests import Digester
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:?\d\d)?")
@@ -50,7 +50,7 @@ class Redactor:
         return event
 
     def _body(self, body: bytes) -> bytes:
-        tree = value(mend(body))
+        tree = value(body)
         metadata = tree.pop("metadata", None) if isinstance(tree, dict) else None
         if not isinstance(metadata, dict):
             return b"{}"
@@ -74,7 +74,7 @@ class Redactor:
         if not free and (name in _NAMING or tree in _STATES.get(name, ())):
             return tree
         if inner := embedded.parse(tree):
-            return json.encode(self._value(value(mend(inner)), "", free=True)).decode()
+            return json.encode(self._value(value(inner), "", free=True)).decode()
         return self._digest(tree)
 
     def _fields(self, tree: Any) -> Any:

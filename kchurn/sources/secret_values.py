@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import DecodeError, json
 
 from kchurn.changes.document import dig
-from kchurn.model.jsontext import mend, value
+from kchurn.model.jsontext import value
 from kchurn.sources.digests import Digester
 
 MASK = "<masked>"
@@ -18,7 +18,7 @@ _HOLDS_DATA = re.compile(r"(data|stringData)\\*[\"']?\s*:")
 
 def conceal(body: bytes, digest: Digester | None) -> bytes:
     """The Secret with each value as a digest, or, with no digester, with no data at all."""
-    secret = value(mend(body))
+    secret = value(body)
     if not isinstance(secret, dict):
         raise DecodeError("a Secret that is no object")
     kept: dict[str, Any] = {

@@ -15,6 +15,7 @@ from kchurn.tally.recent import Recent
 MAX_CLIENTS = 10_000  # any more are counted as one
 MAX_TARGETS = 300_000  # in all; past it, those asked for least are counted by resource
 MAX_OBJECTS = 100_000
+PAUSE_SECONDS = 150  # so that a read at start-up does not dilute a loop that begins hours later
 LISTED_TARGETS = 50
 READS = ("get", "list", "watch")
 
@@ -35,6 +36,11 @@ class Span(Struct, gc=False):
     first: float
     last: float = 0
     count: int = 0
+    earlier: int = 0  # how many of them came before the last long pause; `first` is after it
+
+    @property
+    def lately(self) -> "Span":
+        return Span(self.first, self.last, self.count - self.earlier)
 
 
 @dataclass(eq=False)
@@ -45,6 +51,11 @@ class Caller:
     noops: dict[ObjectKey, Span] = field(default_factory=dict)
     noop_writes: int = 0
     read_times: deque[float] = field(default_factory=lambda: deque(maxlen=64))
+
+    def lately(self) -> dict[Target, Span]:
+        """Each target's present run of requests."""
+        since = max(span.last for span in self.targets.values()) - PAUSE_SECONDS
+        return {target: span.lately for target, span in self.targets.items() if span.last >= since}
 
 
 class _Update(Struct, gc=False):
@@ -75,6 +86,8 @@ class Clients:
         if not span:
             span = caller.targets[target] = Span(request.time)
             self._targets += 1
+        elif request.time - span.last > PAUSE_SECONDS:
+            span.first, span.earlier = request.time, span.count
         span.last = request.time
         span.count += 1
         if request.verb == "get" or request.verb == "list":

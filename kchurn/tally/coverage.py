@@ -1,5 +1,7 @@
 """What is being watched, what is not, and why."""
 
+from msgspec import structs
+
 from kchurn.model.events import Load, WatchChanged
 from kchurn.model.snapshot import Coverage, OwnLoad, WatchCoverage
 
@@ -19,10 +21,14 @@ class Watches:
         elif event.state == "replaced":
             self.lines.pop(key, None)
         else:
-            gaps = event.gap + (self.lines[key].gaps if key in self.lines else 0)
+            old = self.lines.get(key)
+            gaps = event.gap + (old.gaps + (old.state == "gone") if old else 0)
             self.lines[key] = WatchCoverage(*key, event.state, event.detail, gaps, event.reason)
             if event.objects is not None:
                 self.sizes[event.resource] = event.objects
+
+    def forget_gaps(self) -> None:
+        self.lines = {key: structs.replace(line, gaps=0) for key, line in self.lines.items()}
 
     def note(self, topic: str, text: str | None) -> None:
         if text:

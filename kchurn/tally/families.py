@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kchurn.changes.document import Document
 from kchurn.model.changes import Change, Writer
-from kchurn.model.resources import PODS, ObjectKey, stem
+from kchurn.model.resources import JOBS, PODS, ObjectKey, stem
 from kchurn.tally.recent import Recent
 
 MAX_FAMILIES = 5000
@@ -27,6 +27,7 @@ class Family:
     owner: ObjectKey | None
     stem: ObjectKey
     first: float
+    owner_known: bool  # False in a log without bodies
     lives: deque[Life] = field(default_factory=lambda: deque(maxlen=KEPT))
     created: int = 0
     deleted: int = 0
@@ -41,13 +42,20 @@ class Families(Recent[tuple[str, ObjectKey, object], Family]):
         prefix = document and document.text("generateName").rstrip("-.")
         named = ObjectKey(key.resource, key.namespace, f"{stem(prefix or key.name)}-*")
         # A rollout deletes one revision and creates another: two families, neither with any turnover.
-        labels = (document and document.get("metadata", "labels")) or {}
+        labels = (document and key.resource == PODS and document.get("metadata", "labels")) or {}
         revision = str([labels.get(name) for name in ("controller-revision-hash", "pod-template-hash")])
         family = self.touch(
             (key.resource, change.owner or named, revision),
-            lambda: Family(key.resource, change.owner, named, change.time),
+            lambda: Family(key.resource, change.owner, named, change.time, document is not None),
         )
         phase = document.get("status", "phase") if document and key.resource == PODS else None
         family.lives.append(Life(change.time, key, born, change.shape.writer, phase))
         family.created += born
         family.deleted += not born
+
+
+def is_batch(family: Family) -> bool:
+    """Whether these are a Job's pods or a CronJob's Jobs, or may be for all that is known."""
+    if family.owner_known:
+        return bool(family.owner and family.owner.resource in JOBS)
+    return family.resource in (PODS, *JOBS)

@@ -48,7 +48,7 @@ class Trace(Struct, gc=False, eq=False):
     writes: int = 0
     held_bytes: int = 0
     uids: tuple[str, ...] = ()  # of its last few creations
-    failed: bool = False  # a pod whose phase became Failed
+    phase: str | None = None  # of a pod that has ended
     judged: float = 0
     counted: bool = True  # False if it is read only as context
 

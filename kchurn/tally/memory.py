@@ -16,6 +16,7 @@ from kchurn.tally.passes import WriteLogs
 from kchurn.tally.routing import Routing
 
 _PHASE = ("status", "phase")
+_ENDINGS = {b'"Failed"': "Failed", b'"Succeeded"': "Succeeded"}
 _TICKING = frozenset({LEASES, NODES, HPAS})  # their expected writes are on timers, and make no finding of any kind
 
 
@@ -47,6 +48,7 @@ class Memory:
         self.emitters = Emitters(self.index.catalogue)
         self.write_logs = WriteLogs()
         self.clients = Clients()
+        self.watches.forget_gaps()
         self.routing.reset()
         self.metrics.reset(now)
 
@@ -64,7 +66,7 @@ class Memory:
         if shape.action == "update":
             self.write_logs.add(change)
             if _PHASE in shape.paths:
-                trace.failed = change.edits[shape.paths.index(_PHASE)].new == b'"Failed"'
+                trace.phase = _ENDINGS.get(change.edits[shape.paths.index(_PHASE)].new)
         elif not self._born_or_died(change, document, trace):
             return
         if trace.writes > 2 or _tells_alone(change):

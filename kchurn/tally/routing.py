@@ -39,7 +39,7 @@ class Trigger(NamedTuple):
     avoidable: bool  # nothing that routes changed
     udp: bool
     pods: tuple[ObjectKey, ...]
-    backends: tuple[str, ...]  # the names of those pods, or addresses where there are none
+    backends: tuple[str, ...]  # each by pod and address
     mirrors: ObjectKey | None
     endpoint_ports: int  # of the Service, afterwards
 
@@ -84,7 +84,7 @@ class Routing:
             return  # kube-proxy compares Services itself
         some = list(moved.items())[:20]
         pods = tuple(ObjectKey(PODS, key.namespace, name) for _, name in some if name)
-        backends = tuple(name or address for address, name in some)
+        backends = tuple(f"{name} {address}" for address, name in some)
         ports = self.endpoint_ports.get(route.service, 0)
         trigger = Trigger(event.time, key, route.service, avoidable, route.udp, pods, backends, route.mirrors, ports)
         activity = self.activity.touch(route.service, lambda: Activity(route.service, event.time))

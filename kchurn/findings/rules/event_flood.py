@@ -23,9 +23,11 @@ def judge(emitter: Emitter) -> Verdict | None:
     per_minute, each = 60 / mean_interval(times), emitter.size_bytes / emitter.count
     about = list(dict.fromkeys(event.about for event in reversed(recent)))
     large, lasting = each >= LARGE_BYTES, times[-1] - emitter.first > FINITE_SECONDS
+    spread = len(recent) < 5 * len(about)
     # A rollout tells of each of its pods a few times, and of its owners once a pod.
     lifecycle = all(
-        event.about.resource in _WORKLOADS and (not event.warning or len(recent) < 5 * len(about)) for event in recent
+        event.about.resource in _WORKLOADS and (spread or not (event.warning or event.about.resource in (PODS, NODES)))
+        for event in recent
     )
     unread = emitter.reason == "unknown"
     if (lifecycle or unread) and not large and not (lasting and per_minute >= 10 * FLOOD_PER_MINUTE):
@@ -54,7 +56,7 @@ def judge(emitter: Emitter) -> Verdict | None:
             "per_minute": round(per_minute, 2),
         },
     )
-    if large or lasting or emitter.count >= 10 * EVENTS:
+    if large or ((lasting or emitter.count >= 10 * EVENTS) and not (spread and not recent[-1].warning)):
         return verdict
     stopped = replace(verdict, severity="info", lead=f"{verdict.lead}, and has stopped")
     return replace(verdict, settles_at=settles(times), settled=stopped)

@@ -9,6 +9,8 @@ from kchurn.findings.verdict import Verdict, known
 from kchurn.model.changes import Writer
 from kchurn.model.wording import listing
 
+PATIENCE_SECONDS = 90  # a program that wants a field puts it back sooner than this
+
 
 def _rivals(one: Writer, other: Writer) -> bool:
     if one.user and other.user and (one.user, one.pod) != (other.user, other.pod):
@@ -16,21 +18,49 @@ def _rivals(one: Writer, other: Writer) -> bool:
     return one.manager != other.manager
 
 
-def _undoes(earlier: Step, later: Step) -> bool:
-    unknown = [step for step in (earlier, later) if not step.writer.manager]
-    if any(step.op == "reordered" for step in unknown):
-        return False
-    return _rivals(earlier.writer, later.writer) and identity(later.new) == identity(earlier.old)
+def _turns(steps: list[Step]) -> list[Step]:
+    """One writer's steps in a row as one: an autoscaler may take several before it is undone."""
+    turns = steps[:1]
+    for step in steps[1:]:
+        if _rivals(turns[-1].writer, step.writer):
+            turns.append(step)
+        else:
+            turns[-1] = step._replace(old=turns[-1].old)
+    return turns
 
 
-def _undoings(steps: list[Step]) -> list[tuple[Step, Step]]:
+def _undoings(steps: list[Step], *, ticking: bool, annotation: bool) -> list[tuple[Step, Step]]:
     """A field's reversals, if there are enough for a fight: three, or two once a third round has begun."""
-    found = [pair for pair in pairwise(steps) if _undoes(*pair)]
-    return found if len(found) >= (3 if len(steps) < 5 else max(2, len(steps) // 4)) else []
+    turns = _turns(steps)
+    pairs = list(pairwise(turns))
+    if len(turns) < 4 or any(step.op == "reordered" and not step.writer.manager for step in turns):
+        return []
+    # What is added now and then, and taken away for long, is a flag or a request, and nobody minds its absence.
+    absences = [later.update.time - earlier.update.time for earlier, later in pairs if not earlier.new]
+    if absences and min(absences) > PATIENCE_SECONDS and (annotation or not all(step.writer.manager for step in turns)):
+        return []
+    found = [
+        (earlier, later)
+        for n, (earlier, later) in enumerate(pairs)
+        if identity(later.new) in {identity(step.old) for step in turns[max(n - 1, 0) : n + 1]}
+    ]
+    if len(found) >= (3 if len(turns) < 5 else 2):
+        return found
+    # Each may write a fresh value of its own, such as a new certificate.
+    prompt = all(later.update.time - earlier.update.time < 600 for earlier, later in pairs)
+    return (
+        pairs
+        if len(turns) == len(steps) >= 6 and prompt and not ticking and all(s.writer.manager for s in turns)
+        else []
+    )
 
 
 def judge(cause: Cause) -> Verdict | None:
-    contested = {path: found for path, steps in cause.fields.items() if (found := _undoings(steps))}
+    reversals = {
+        path: _undoings(steps, ticking=path in cause.ticking, annotation=path[:2] == ("metadata", "annotations"))
+        for path, steps in cause.fields.items()
+    }
+    contested = {path: found for path, found in reversals.items() if found}
     if not contested:
         return None
     paths = list(contested)

@@ -12,7 +12,7 @@ from kchurn.model.wording import duration, size
 from kchurn.tally.history import Past, Trace
 
 ROUNDS = 9
-CRITICAL_SECONDS = 600
+CRITICAL_SECONDS, DISTANT_SECONDS = 600, 14 * 86400  # until the limit
 ETCD_LIMIT_BYTES, DATA_LIMIT_BYTES, ANNOTATIONS_LIMIT_BYTES = 1536 << 10, 1024 << 10, 256 << 10
 
 
@@ -41,9 +41,10 @@ def judge(trace: Trace, past: Sequence[Past]) -> Verdict | None:
     left_seconds = max(limit - now_bytes, 0) / sum(steps) * (times[-1] - times[0])
     writers = known(update.shape.writer for update in grown)
     per_write = sum(steps) / len(steps)
+    urgent = left_seconds < CRITICAL_SECONDS and 2 * now_bytes > limit
     verdict = Verdict(
         pattern="growth",
-        severity="critical" if left_seconds < CRITICAL_SECONDS and 2 * now_bytes > limit else "warning",
+        severity="critical" if urgent else "warning" if left_seconds < DISTANT_SECONDS else "info",
         cause=(trace.key.resource, tuple(names(writers[:1])), path[:2]),
         subject=trace.key,
         lead=f"{who(writers)} {'add' if writers[1:] else 'adds'} {size(per_write)} to {spell(path)} on ",

@@ -11,7 +11,7 @@ HEAVY_BYTES_PER_MINUTE = 5_000_000
 
 
 def judge(cause: Cause) -> Verdict | None:
-    paths = list(cause.repeating)
+    paths = [path for path in cause.repeating if cause.ticking.get(path) != "gauge"]  # a gauge may come along
     if (
         not paths
         or cause.counts_pods

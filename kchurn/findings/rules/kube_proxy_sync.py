@@ -9,7 +9,7 @@ from kchurn.findings.proxy import ProxyModel
 from kchurn.findings.verdict import Verdict, lasts, mean_interval, names, settles, who
 from kchurn.model.changes import scope_of
 from kchurn.model.findings import Severity
-from kchurn.model.paths import leaf, spell, without_items
+from kchurn.model.paths import leaf, spell
 from kchurn.model.resources import ENDPOINTS, PODS, SERVICES, ObjectKey
 from kchurn.model.wording import count, duration, listing, number
 from kchurn.tally.routing import Trigger
@@ -39,7 +39,7 @@ def judge(model: ProxyModel) -> Iterator[Verdict]:
             triggers = [trigger for trigger in activity.triggers if trigger.avoidable == avoidable]
             if len(triggers) >= (AVOIDABLE_ROUNDS if avoidable else REAL_ROUNDS) and movers.selected(memory, triggers):
                 moved = movers.of(memory, triggers[-12:])
-                written = (*names(moved.writers[:1]), min(map(without_items, moved.paths), default=()))
+                written = (*names(moved.writers[:1]), scope_of(moved.paths))
                 causes[avoidable, tuple(moved.workloads[:1]) or written] += triggers
     for (avoidable, cause), triggers in causes.items():
         triggers.sort(key=lambda trigger: trigger.time)

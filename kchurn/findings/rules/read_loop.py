@@ -14,7 +14,6 @@ from kchurn.tally.memory import Memory
 
 SUSTAINED_SECONDS = 5
 SLOWEST_SECONDS = 30  # between reads of one target
-WEIGHTS = {"get": 1, "list": 3, "watch": 5}  # one weighted read a second, from one client, is a warning
 PLAIN_READS_PER_SECOND = 20
 LISTS_PER_SECOND = 5
 
@@ -34,6 +33,8 @@ def judge_resource(traffic: Traffic) -> Verdict | None:
     gets = traffic.rate(traffic.count(["get"]) - 2 * writes)  # reading before writing is routine
     lists, watches = traffic.rate(traffic.count(["list"])), traffic.rate(traffic.count(["watch"]))
     objects = sample.objects.get(resource, 0)
+    if _unwatchable(resource):
+        return None
     if missing > PER_SECOND:
         rate, what, advice = missing, f"GETs a second of {resource} ask for what does not exist (404)", _ADVICE
     elif watches > max(PER_SECOND, sample.watchers.get(resource, 0) / SLOWEST_SECONDS):
@@ -47,21 +48,47 @@ def judge_resource(traffic: Traffic) -> Verdict | None:
     return traffic.verdict("read-loop", "warning", f"{number(rate)} {what}", advice, per_second=rate)
 
 
+def _is_routine(target: Target, span: Span, writes: int) -> bool:
+    interval = (span.last - span.first) / max(span.count - 1, 1)
+    if target.resource.startswith("/") or target.name == "*" or target.selector == "(later pages)":
+        return True
+    if target.resource == LEASES and target.verb == "get":
+        return interval > 0.9  # a standby's look at its lock
+    if target.subresource == "scale" or _unwatchable(target.resource):
+        return interval > 5  # an autoscaler has no other way
+    return bool(target.name) and 2 * writes >= span.count  # reading before writing
+
+
+def _unwatchable(resource: str) -> bool:
+    return resource.endswith("metrics.k8s.io")
+
+
 def _looped(caller: Caller) -> dict[Target, Span]:
+    lately = caller.lately()
     written: Counter[tuple[str, str | None, str | None]] = Counter()
-    for target, span in caller.targets.items():
+    for target, span in lately.items():
         if target.verb not in READS:
             written[target.resource, target.namespace, target.name] += span.count
-    looped = {}
-    for target, span in caller.targets.items():
-        if target.verb not in READS or span.count < 3 or target.name == "*" or target.selector == "(later pages)":
-            continue
-        interval = (span.last - span.first) / (span.count - 1)
-        lock = target.resource == LEASES and target.verb == "get" and interval > 0.9  # a standby's look at its lock
-        before_write = target.name and 2 * written[target.resource, target.namespace, target.name] >= span.count
-        if interval <= SLOWEST_SECONDS and not (lock or before_write or target.resource.startswith("/")):
-            looped[target] = span
-    return dict(sorted(looped.items(), key=lambda pair: -pair[1].count))
+    reads = {
+        target: span
+        for target, span in lately.items()
+        if target.verb in READS and (span.count >= 3 or target.code == 404)
+        if not _is_routine(target, span, written[target.resource, target.namespace, target.name])
+    }
+    total, seconds = requests.extent(list(reads.values())) if reads else (0, 0)
+    if total <= PER_SECOND * seconds or seconds < 6 * SUSTAINED_SECONDS:  # else a long round of many targets counts too
+        reads = {
+            t: span
+            for t, span in reads.items()
+            if span.count >= 3 and span.last - span.first <= SLOWEST_SECONDS * span.count
+        }
+    return dict(sorted(reads.items(), key=lambda pair: -pair[1].count))
+
+
+def _weight(target: Target) -> int:
+    """One weighted read a second, from one client, is a warning."""
+    everything = target.verb == "list" and not (target.selector or target.namespace or target.name)
+    return 10 if everything else {"get": 1, "list": 3, "watch": 5}[target.verb]
 
 
 def _throttle_seconds(caller: Caller) -> float | None:
@@ -88,14 +115,14 @@ def judge_client(memory: Memory, caller: Caller) -> Verdict | None:
         return None
     spans = list(looped.values())
     total, seconds = requests.extent(spans)
-    weight = sum(WEIGHTS[target.verb] * span.count for target, span in looped.items()) / max(seconds, 1)
+    weight = sum(_weight(target) * span.count for target, span in looped.items()) / max(seconds, 1)
     if total < LEAST or seconds < SUSTAINED_SECONDS or weight < 0.6:  # one GET every 2 s is a standby's lock
         return None
     rate, busiest = round(total / seconds, 2), next(iter(looped))
     missing = sum(span.count for target, span in looped.items() if target.code == 404)
-    does = f"reads the same {count(len(looped), 'target')} over and over: {number(rate)} requests a second"
+    does = f"reads the same {count(len(looped), 'target')} over and over: {count(rate, 'request')} a second"
     if busiest.verb == "watch":
-        does = f"reopens its watch of {busiest.resource}: {number(rate)} requests a second"
+        does = f"reopens its watch of {busiest.resource}: {count(rate, 'request')} a second"
     does += f", {missing / total:.0%} of them 404" if missing else ""
     if throttle := _throttle_seconds(caller):
         does += f", an even {duration(throttle)} apart, as its own rate limit would space them"

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from kchurn.findings.cause import REPEATS
-from kchurn.findings.verdict import Verdict, known, lasts, mean_interval, names, who
-from kchurn.model.changes import Writer
-from kchurn.model.resources import JOBS, PODS, ObjectKey
+from kchurn.findings.verdict import LOOP_SECONDS, Verdict, family_cause, known, lasts, mean_interval, names, who
+from kchurn.model.resources import JOBS
 from kchurn.model.wording import duration
-from kchurn.tally.families import Family
+from kchurn.tally.families import Family, is_batch
 from kchurn.tally.history import Past, Trace
 from kchurn.tally.memory import Memory
 
@@ -23,10 +22,6 @@ _ADVICE = (
 )
 
 
-def _cause(memory: Memory, key: ObjectKey, owner: ObjectKey | None, writers: Sequence[Writer]) -> object:
-    return key.resource, memory.index.chain(key, owner)[-1] if owner else tuple(names(writers[:1]))
-
-
 def judge_name(memory: Memory, trace: Trace, past: Sequence[Past]) -> Verdict | None:
     births = [write for write in past if write.shape.action == "create" and not write.late]
     times = [birth.time for birth in births]
@@ -37,7 +32,7 @@ def judge_name(memory: Memory, trace: Trace, past: Sequence[Past]) -> Verdict | 
     return Verdict(
         pattern="recreate-loop",
         severity="warning",
-        cause=_cause(memory, trace.key, trace.owner, writers),
+        cause=family_cause(trace.key.resource, memory.index.chain(trace.key, trace.owner)[1:], writers),
         subject=trace.key,
         lead=f"{who(writers)} creates ",
         tail=f" anew every {duration(mean_interval(times))}"
@@ -59,9 +54,7 @@ def judge_family(memory: Memory, family: Family) -> Verdict | None:
     deaths = [life for life in family.lives if not life.born and life.phase != "Succeeded"]
     if min(len(births), len(deaths) + 1) < TURNOVER or 2 * len(deaths) < len(births):
         return None
-    # Jobs come and go by design; and a log without bodies cannot tell a rollout's pods from a loop's.
-    resources = {family.resource, family.owner and family.owner.resource}
-    if resources & set(JOBS) or (family.resource == PODS and not any(life.phase for life in family.lives)):
+    if is_batch(family):
         return None
     wanted = memory.index.wanted.get(family.owner) if family.owner else None
     lives = [life for life in family.lives if not wanted or life.time > wanted.resized + 2]
@@ -70,7 +63,7 @@ def judge_family(memory: Memory, family: Family) -> Verdict | None:
     born = list(dict.fromkeys(life.key for life in reversed(births)))
     if len(times) < TURNOVER or turns < TURNS or len(births) >= REPEATS * len(born):
         return None
-    if mean_interval(times) > SCHEDULE_SECONDS / 3:
+    if mean_interval(times) > (LOOP_SECONDS / 2 if family.resource in JOBS else SCHEDULE_SECONDS / 3):
         return None
     writers = known(life.writer for life in births)
     chain = memory.index.chain(family.owner) if family.owner else []
@@ -79,7 +72,7 @@ def judge_family(memory: Memory, family: Family) -> Verdict | None:
     return Verdict(
         pattern="recreate-loop",
         severity="warning",
-        cause=_cause(memory, family.stem, family.owner, writers),
+        cause=family_cause(family.resource, chain, writers),
         subject=family.owner or family.stem,
         lead=f"{who(writers)} replaces a deleted {catalogue.kind(family.resource)} {place} every "
         f"{duration(mean_interval(times))}, with no rollout: something may keep removing them",

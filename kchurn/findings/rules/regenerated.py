@@ -1,8 +1,11 @@
 """A field gets a new, meaningless value of one shape each time."""
 
+import re
+
 from kchurn.changes.excerpt import Excerpt, identity, read
 from kchurn.findings.cause import Cause
 from kchurn.findings.verdict import LOOP_SECONDS, Verdict
+from kchurn.model.paths import Path, leaf
 
 ROUNDS = 6
 MIN_CHARACTERS = 6
@@ -13,8 +16,14 @@ def _length(stored: bytes) -> int:
     found = read(stored)
     if isinstance(found, Excerpt):
         return found.size_bytes
-    token = isinstance(found, int) or (isinstance(found, str) and (" " not in found or "-----BEGIN" in found))
+    token = isinstance(found, int) or (isinstance(found, str) and (" " not in found or re.search(r"[\w+/]{32}", found)))
     return len(str(found)) if token else 0
+
+
+def _is_figure(cause: Cause, path: Path) -> bool:
+    """A time, a counter or a measurement. A long whole number that jumps about is none of these."""
+    whole_number = cause.fields[path][-1].new.strip(b'"').isdigit()
+    return path in cause.ticking and not (cause.ticking[path] == "gauge" and whole_number)
 
 
 def judge(cause: Cause) -> Verdict | None:
@@ -22,13 +31,15 @@ def judge(cause: Cause) -> Verdict | None:
     for path, steps in cause.repeating.items():
         lengths = [_length(step.new) for step in steps]
         unique = len({identity(step.new) for step in steps}) == len(steps) >= ROUNDS
-        if unique and path not in cause.ticking and min(lengths) >= max(MIN_CHARACTERS, 0.8 * max(lengths)):
+        if unique and not _is_figure(cause, path) and min(lengths) >= max(MIN_CHARACTERS, 0.8 * max(lengths)):
             paths.append(path)
     if not paths or cause.counts_pods:
         return None
     return cause.verdict(
         "regenerated",
-        "warning" if cause.interval(paths[0]) < (10 if cause.restarts_pods else 1) * LOOP_SECONDS else "info",
+        "warning"
+        if cause.interval(paths[0]) < (10 if cause.restarts_pods and leaf(paths[0]) != "image" else 1) * LOOP_SECONDS
+        else "info",
         paths,
         verb="gives a never-repeating value to",
         remark=": it may be generating one on every pass",

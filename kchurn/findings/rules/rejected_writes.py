@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from kchurn.findings import requests
-from kchurn.findings.requests import LEAST, PER_SECOND, WRITE_VERBS, Traffic, is_rejection
+from kchurn.findings.requests import LEAST, PER_SECOND, WRITE_VERBS, Traffic
 from kchurn.findings.verdict import Verdict
 from kchurn.model.wording import number
 from kchurn.tally.clients import Caller, Span, Target
@@ -20,6 +20,10 @@ _ADVICE = {
 }
 
 
+def _is_rejection(verb: str, code: int | None) -> bool:
+    return code is not None and code >= 400 and (verb, code) != ("delete", 404)  # deleting what is gone is routine
+
+
 def _told(codes: Counter[int]) -> tuple[int, str, dict[str, int]]:
     usual = codes.most_common(1)[0][0]
     advice = _ADVICE.get(usual, "The client's log should say why. It should back off between attempts.")
@@ -29,7 +33,7 @@ def _told(codes: Counter[int]) -> tuple[int, str, dict[str, int]]:
 def judge_resource(traffic: Traffic) -> Verdict | None:
     codes: Counter[int] = Counter()
     for (verb, code), count in traffic.requests.items():
-        if verb in WRITE_VERBS and (is_rejection(code) or (code == 404 and verb != "delete")):
+        if verb in WRITE_VERBS and _is_rejection(verb, code):
             codes[code] += count
     rate, sent = traffic.rate(codes.total()), traffic.count(requests.WRITES)
     if rate <= PER_SECOND:
@@ -48,17 +52,23 @@ def judge_resource(traffic: Traffic) -> Verdict | None:
 
 
 def judge_client(caller: Caller) -> Iterator[Verdict]:
+    writes = {target: span for target, span in caller.lately().items() if target.verb in WRITE_VERBS}
     sent: Counter[str] = Counter()
+    accepted: Counter[tuple[str, str | None, str | None]] = Counter()
+    for target, span in writes.items():
+        sent[target.resource] += span.count
+        accepted[target.resource, target.namespace, target.name] += span.count * ((target.code or 0) < 400)
     rejected: defaultdict[str, dict[Target, Span]] = defaultdict(dict)
-    for target, span in caller.targets.items():
-        if target.verb in WRITE_VERBS:
-            sent[target.resource] += span.count
-            if span.count > 1 and (is_rejection(target.code) or (target.code == 404 and target.verb != "delete")):
-                rejected[target.resource][target] = span
+    for target, span in writes.items():
+        mostly = span.count > accepted[target.resource, target.namespace, target.name]
+        known = target.code == 409 and span.count == 1  # making sure, once, that something exists
+        if mostly and not known and _is_rejection(target.verb, target.code):
+            rejected[target.resource][target] = span
     for resource, targets in rejected.items():
         spans = list(targets.values())
         total, seconds = requests.extent(spans)
-        if total < LEAST or 2 * total < sent[resource] or (seconds < SUSTAINED_SECONDS and total < 3 * LEAST):
+        stuck = max(span.count for span in spans) >= 3 * LEAST
+        if total < LEAST or not (stuck or (2 * total >= sent[resource] and seconds >= SUSTAINED_SECONDS)):
             continue
         codes: Counter[int] = Counter()
         for target, span in targets.items():

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kchurn.findings.verdict import Verdict, known, lasts, mean_interval, names, settles, who
-from kchurn.model.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, REPLICASETS, ObjectKey
+from kchurn.findings.verdict import Verdict, family_cause, known, lasts, mean_interval, names, settles, who
+from kchurn.model.resources import DEPLOYMENTS, EVENTS, NODES, PODS, REPLICASETS, ObjectKey
 from kchurn.model.wording import count, duration
-from kchurn.tally.families import Family
+from kchurn.tally.families import Family, is_batch
 from kchurn.tally.memory import Memory
 
 CREATES = 10
@@ -21,22 +21,29 @@ _ADVICE = (
 )
 
 
+def _is_exempt(family: Family) -> bool:
+    """Nodes join with all that they own, and Jobs' pods and CronJobs' Jobs are many by design."""
+    owner = family.owner.resource if family.owner else None
+    return bool({owner, family.resource} & {NODES, "csinodes.storage.k8s.io"}) or is_batch(family)
+
+
 def judge(memory: Memory, family: Family) -> Verdict | None:
     births = [life for life in family.lives if life.born]
-    if len(births) < CREATES or 4 * len(births) < 3 * len(family.lives):
+    if len(births) < CREATES or 3 * len(births) <= 2 * len(family.lives):
         return None
     owner, traces = family.owner, memory.history.traces
     existing = memory.index.versions.children.get(owner, {}).get(family.resource, 0) if owner else 0
     existing = max(existing, family.created - family.deleted)
     wanted = memory.index.wanted.get(owner) if owner and family.resource == PODS else None
-    failed = sum(life.phase == "Failed" or (life.key in traces and traces[life.key].failed) for life in births)
+    phases = [(life.key in traces and traces[life.key].phase) or life.phase for life in births]
+    failed = phases.count("Failed")
     sure = failed >= CREATES - 1 or bool(owner and (owner.resource, family.resource) == (DEPLOYMENTS, REPLICASETS))
-    if wanted and existing <= wanted.pods + max(wanted.pods // 2, 5):
-        return None
     times = [life.time for life in births]
-    if not (sure or wanted) and (times[-1] - times[0] < 2 or {family.resource, owner and owner.resource} & set(JOBS)):
+    if (wanted and existing <= wanted.pods + max(wanted.pods // 2, 5)) or mean_interval(times) > 600:
         return None
-    if mean_interval(times) > 600:
+    if not (sure or wanted) and (
+        times[-1] - times[0] < 2 or _is_exempt(family) or 2 * phases.count("Succeeded") > len(phases)
+    ):
         return None
     chain = memory.index.chain(owner) if owner else []
     catalogue = memory.index.catalogue
@@ -46,7 +53,7 @@ def judge(memory: Memory, family: Family) -> Verdict | None:
     verdict = Verdict(
         pattern="runaway",
         severity="critical" if existing >= 1000 and (sure or wanted) else "warning",
-        cause=(family.resource, chain[-1] if chain else family.stem.name),
+        cause=family_cause(family.resource, chain, writers),
         subject=owner or family.stem,
         lead=f"{who(writers)} creates a {catalogue.kind(family.resource)} {place} every "
         f"{duration(mean_interval(times))}, and the count only rises: {existing:,} so far{remark}",
@@ -58,8 +65,10 @@ def judge(memory: Memory, family: Family) -> Verdict | None:
         writers=names(writers),
         evidence={"count": existing, "creates": family.created, "per_minute": round(60 / mean_interval(times), 2)},
     )
-    if sure or wanted or times[-1] - family.first > FINITE_SECONDS:
+    if sure or wanted:
         return verdict
+    ended = replace(verdict, severity="info", lead=f"{verdict.lead}; it has stopped")
+    verdict = replace(verdict, settled=ended if times[-1] - family.first > FINITE_SECONDS else None)
     return replace(
         verdict, settles_at=settles(times), lead=f"{verdict.lead}; it may be a leak, or a scale-up under way"
     )

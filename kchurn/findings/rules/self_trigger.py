@@ -16,7 +16,7 @@ def judge(cause: Cause) -> Verdict | None:
         and cause.ticking.get(path) == "time"
         and 4 * sum((*path[:-1], "status") in step.update.shape.paths for step in steps) < len(steps)
     ]
-    if not paths or set(cause.main) - set(cause.ticking) or cause.interval(paths[0]) > TIMER_SECONDS:
+    if not paths or cause.interval(paths[0]) > TIMER_SECONDS:
         return None
     return cause.verdict(
         "self-trigger",

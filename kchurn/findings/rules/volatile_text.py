@@ -1,23 +1,30 @@
 """A message that says the same thing with a new identifier each time."""
 
 import re
+from collections import Counter
 
 from kchurn.findings import values
-from kchurn.findings.cause import Cause
+from kchurn.findings.cause import REPEATS, Cause
 from kchurn.findings.verdict import LOOP_SECONDS, Verdict
 from kchurn.model.paths import is_private, spell
 from kchurn.model.wording import shorten
 
-_FAILURE = re.compile(r"err|fail|denied|refused|forbidden|unable|cannot|invalid|time[d ]*out|\b[45]\d\d\b", re.I)
+_FAILURE = re.compile(
+    r"(?<!no )(?<!0 )error|fail|expired|denied|refused|reset by|forbidden|unable|unavailable|cannot|invalid|not found"
+    r"|time[d ]*out|\b(40[1349]|429|50[0234])\b",
+    re.IGNORECASE,
+)
 
 
 def judge(cause: Cause) -> Verdict | None:
     for path, steps in cause.repeating.items():
-        texts = [values.text(step.new) for step in steps]
-        if cause.counts_pods or cause.ticking.get(path) == "time" or len(set(texts)) < 0.8 * len(texts):
+        seen = Counter(values.text(step.new) for step in steps)
+        texts = [text for text, times in seen.items() if times == 1]  # `Reconciling` may come between the errors
+        stable = len(texts) >= REPEATS and values.stable_part(texts)
+        if not stable:
             continue
-        stable = values.stable_part(texts)
-        if not stable or (path in cause.ticking and not _FAILURE.search(stable)):  # `5 of 100 done` is progress
+        # `5 of 100 done` is progress and `synced at 14:46` a heartbeat, unless they tell of a failure.
+        if (cause.counts_pods or cause.ticking.get(path) in ("time", "counter")) and not _FAILURE.search(stable):
             continue
         quoted = "" if is_private(cause.trace.key.resource, spell(path)) else f': "{shorten(stable, 160)}"'
         return cause.verdict(

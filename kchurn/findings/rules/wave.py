@@ -46,7 +46,7 @@ def _bursts(log: WriteLog, starts: list[int]) -> list[range]:
     quiet = times[bursts[-1][0]] - times[bursts[0][0]] - busy
     within = sum(map(len, bursts[:-1]))
     between = bursts[-1][0] - bursts[0][0] - within
-    return bursts if quiet >= busy / 2 and within * quiet >= CONTRAST * between * busy else []
+    return bursts if quiet >= busy / 4 and within * quiet >= CONTRAST * between * busy else []
 
 
 def _follows(memory: Memory, key: ObjectKey, shape: Shape) -> bool:
@@ -96,7 +96,9 @@ def judge(memory: Memory, log: WriteLog) -> Verdict | None:
     )
     return Verdict(
         pattern="wave",
-        severity="info" if usual.expected else "warning",
+        severity="info"
+        if usual.expected or (usual.scope == "status" and (period or 0) > 120 and len(keys) < 500)
+        else "warning",
         cause=(log.resource, log.writer),
         subject=ObjectKey(log.resource, None, "*"),
         lead=f"{who(known([usual.writer]))} rewrites {len(keys):,} {log.resource.partition('.')[0]} "

@@ -151,9 +151,10 @@ class Client:
         sent = {"User-Agent": USER_AGENT, "Accept": "application/json", "Accept-Encoding": "gzip", **(headers or {})}
         if credentials.authorization:
             sent["Authorization"] = credentials.authorization
+        server = access.address if credentials.authorization else access.server  # which may hold a password
         self.requests += 1
         response = await self._session(lane).get(
-            access.server + path,
+            server + path,
             params=params,
             headers=[*sent.items(), *access.impersonation],
             ssl=self._tls or True,

@@ -22,7 +22,7 @@ _FORBIDDEN = (
 class Scraper:
     def __init__(self, client: Client, now: Clock, emit: Sink, resources: Callable[[], list[Resource]]) -> None:
         self._client, self._now, self._emit, self._resources = client, now, emit, resources
-        self._allowed = True
+        self._allowed, self._refused = True, False
         self._processes: set[float] = set()
         self._next = 0.0
         self._scraping = asyncio.Lock()
@@ -51,12 +51,14 @@ class Scraper:
             sample = metrics.parse(response.body, self._now(), self._resources(), own)
         except (Failure, ValueError) as error:
             status = getattr(error, "status", None)
-            self._allowed = status not in (403, 404)
+            self._allowed = status not in (403, 404) or (bool(self._processes) and not self._refused)
+            self._refused = status == 403  # a restarted server refuses once, before it has read its roles
             text = _FORBIDDEN if status == 403 else f"API server metrics could not be read: {error}."
             self._emit(Notice(self._now(), "metrics", text))
             return None
         finally:
             self._next = self._now() + min(max(EVERY_SECONDS, SLOWNESS_FACTOR * (self._now() - began)), 600)
+        self._refused = False
         self._processes.add(sample.process)
         self._emit(Notice(sample.time, "metrics", None))
         self._emit(sample)

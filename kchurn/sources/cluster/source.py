@@ -59,6 +59,9 @@ class ClusterSource:
         """Returns once counting has begun, with a line that says what is watched."""
         access, selection = self.client.access, self.settings.selection
         server = await connect(self.client)
+        for name in selection.resources:
+            if reason := server.served.broken.get(name.partition(".")[2]):
+                raise CannotObserve(f"{name} cannot be watched: {reason}.")
         plan = self._plan = Plan(self.settings, server.served.resources, access.namespace)
         if all(read.context for read in plan.reads(server.served.resources)):
             raise WrongUsage("the flags leave no resource to watch.")
@@ -121,7 +124,7 @@ class ClusterSource:
         await asyncio.sleep(DRAIN_SECONDS)
         self._emit_load()
         self.emit(events.Ready(self.now()))
-        self.counting = True
+        self.counting = self._shared.counting = True
 
     def reset(self) -> None:
         """Starts counting again, at once."""

@@ -30,6 +30,7 @@ WATCH_SECONDS = (300, 600)  # as client-go: a random timeout keeps watches from 
 LONGEST_SILENCE_SECONDS = 90  # bookmarks come about every 60 s
 SHORTEST_SILENCE_SECONDS = 10
 MAX_BACKOFF_SECONDS = 5
+GRACE_SECONDS = 20  # a restarted API server refuses what it allowed, until it has read its roles
 BACKLOG_SECONDS = 2  # a watch that was away longer than this starts with a backlog
 
 State = Callable[[], Awaitable["State"]]
@@ -47,6 +48,7 @@ class Shared:
     digest: Digester | None  # for Secrets' values
     fallback_namespace: str | None  # to try where a resource is forbidden cluster-wide
     rediscover: Callable[[], None]
+    counting: bool = False
 
 
 class _Malformed(Exception):
@@ -70,6 +72,9 @@ class Watch:
         self._version = ""
         self._malformed_at: str | None = None
         self._failures = 0
+        self._unreachable = 0.0  # when it last failed for another reason than its rights
+        self._has_watched = False
+        self._was_promised = not shared.counting  # counts that began before its baseline did are lower bounds
         self._usual_gap_seconds = float(LONGEST_SILENCE_SECONDS)
         self._interruption: asyncio.Timeout | None = None
 
@@ -135,7 +140,9 @@ class Watch:
         """The state to go on with, and how long to wait first."""
         log.info("%s: %s", self.name, failure)
         shared = self.shared
-        if failure.status == 403:
+        if failure.status == 403 and not (
+            self._has_watched and shared.now() - max(self.heard, self._unreachable) < GRACE_SECONDS
+        ):
             if (
                 state == self._size
                 and self.namespace is None
@@ -147,9 +154,10 @@ class Watch:
             self.namespace = self.namespace if self.sized.is_set() and self._version else self.read.namespace
             self.report("forbidden", str(failure))
             return state, 0
-        if failure.status == 400 and self.read.selector and "pars" in str(failure):
+        if failure.status == 400 and self.read.selector and state == self._size:
             raise WrongUsage(f"the label selector was refused: {failure}")
         self._failures += 1
+        self._unreachable = self._unreachable if failure.status == 403 else shared.now()
         backoff = random.uniform(0.5, 1) * min(0.5 * 2 ** min(self._failures, 8), MAX_BACKOFF_SECONDS)
         if failure.status == 410 or "Too large resource version" in str(failure):
             self._must_relist = state == self._follow
@@ -232,7 +240,10 @@ class Watch:
             shared.emit(
                 ListEnded(shared.now(), self.name, self.namespace, began, self._has_baseline, self.read.context)
             )
+        late = self._was_promised and shared.counting and not self._has_baseline
         self._has_baseline, self._version = True, page.metadata.resource_version
+        if late:
+            self.report("listing", "its first list ended after counting began", gap=True)
         return self._follow
 
     async def _pages(self, sighting: Sighting) -> wire.Page:
@@ -281,7 +292,7 @@ class Watch:
         ) as response:
             opened = shared.now()
             backlog_until = opened + 0.5 if opened - self.heard > BACKLOG_SECONDS else 0
-            self.heard = opened
+            self.heard, self._has_watched = opened, True
             if self.state != "watching":
                 self.report("watching")
             self.settled.set()
