@@ -13,7 +13,7 @@ ENTRY_BYTES = 520  # a Version, its key and their strings
 MIN_PACKED_BYTES = 1000  # below this a codec costs more than it saves
 MAX_DICTIONARY_BYTES = 32_768
 LEVEL = -3  # against level 1: three fifths of the time, for a fifth more bytes
-HOT_BYTES = 16 << 20  # of JSON. Churn is in few objects, and each write to one saves a compression and a decoding
+HOT_BYTES = 20 << 20  # of JSON. Churn is in few objects, and each write to one saves a compression and a decoding
 MAX_CODECS = 64  # a few hundred KB each; further resources share one with no dictionary
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

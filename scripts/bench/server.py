@@ -14,7 +14,7 @@ from aiohttp import web
 
 from scripts.bench.pods import Pods
 
-BATCHES_A_SECOND = 100
+BATCHES_A_SECOND = 1000  # an API server flushes as soon as it has nothing more to send
 
 
 def _resource(name, kind, namespaced, verbs):

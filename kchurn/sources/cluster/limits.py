@@ -53,7 +53,7 @@ class Overload:
     def __init__(self) -> None:
         self.active = False
         self.events = 0
-        self.busy_seconds = 0.0
+        self.rate = self.busy_seconds = 0.0
         self._saturated_seconds = self._capacity = 0.0
 
     def skims(self) -> bool:
@@ -62,7 +62,7 @@ class Overload:
     def tick(self, seconds: float) -> bool:
         """Takes stock of the last `seconds`, and says whether `active` changed."""
         rate, busy, was_active = self.events / seconds, self.busy_seconds / seconds, self.active
-        self.events, self.busy_seconds = 0, 0.0
+        self.events, self.busy_seconds, self.rate = 0, 0.0, rate
         self._saturated_seconds = self._saturated_seconds + seconds if busy > BUSY_SHARE else 0
         if self.active:
             self.active = rate > 0.8 * self._capacity or busy > BUSY_SHARE
