@@ -33,7 +33,7 @@ _ENTRIES = json.Decoder(list[Entry])
 
 
 class Document:
-    __slots__ = ("_entries", "body", "metadata", "sections", "worked_out")
+    __slots__ = ("_entries", "body", "metadata", "sections")
 
     def __init__(self, body: bytes) -> None:
         """Raises DecodeError unless `body` is an object with metadata."""
@@ -41,7 +41,6 @@ class Document:
         self.sections = decode(MAP, body)
         self.metadata = decode(MAP, self.sections.get("metadata", NOTHING))
         self._entries: list[Entry] | None = None
-        self.worked_out: dict[object, Any] = {}  # about its managedFields, for the next version to inherit
 
     def text(self, name: str) -> str:
         """A string in metadata, or the empty one."""

@@ -121,21 +121,13 @@ def claims(old: Document, new: Document, edits: Sequence[Edit], paths: tuple[Pat
     """Who owns an update's edits, less the entries that stand for no client.
 
     A repeating change is worked out once: for plain values, the answer depends only on the paths and on what each
-    entry lists under their first two steps. (An entry as a whole differs from pod to pod.) While an object's
-    entries list the same fields, even that is not looked up again.
+    entry lists under their first two steps. (An entry as a whole differs from pod to pod.)
     """
     entries, known = new.entries, None
-    found: Claims | None
     if not [op for _, op, was, now in edits if op not in ("changed", "added") or b"[" in (was[:1], now[:1])]:
-        if [(one.manager, one.fields) for one in entries] == [(one.manager, one.fields) for one in old.entries]:
-            new.worked_out = old.worked_out
-        if found := new.worked_out.get(paths):
-            return found
         sections = _sections(paths)
         listed = tuple([(entry.manager, _under(bytes(entry.fields), sections)) for entry in entries])
         if found := _claims.get(known := (paths, listed)):
-            if len(new.worked_out) < 8:
-                new.worked_out[paths] = found
             return found
     owners = Owners(new)
     owned = [{id(entry) for entry in owners.of(edit, old) if entry.is_client} for edit in edits]

@@ -91,6 +91,13 @@ def test_a_long_value_shows_the_stretch_that_differs():
     assert op == "changed" and "aOLDb" in old and "aNEWb" in new and len(new) < 400
 
 
+@pytest.mark.parametrize("depth", [60, 400, 600, 3000])
+@pytest.mark.parametrize("template", ["%s", '[{"name": %s, "v": 1}]'])
+def test_deep_nesting_inside_a_string_is_still_a_diff(template, depth):
+    old, new = ({"s": template % ("[" * depth + leaf + "]" * depth)} for leaf in "12")
+    assert json.dumps(lines(old, new)) != "[]"
+
+
 def test_too_many_changes_are_cut_and_keep_their_scope():
     found = edits({"data": {}, "status": {"a": 1}}, {"data": {f"k{n}": n for n in range(5000)}, "status": {"a": 2}})
     assert [edit.op for edit in found[walk.MAX_EDITS :]] == ["truncated", "changed"]

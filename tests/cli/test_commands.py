@@ -66,6 +66,18 @@ def test_a_gate_counts_only_after_it_has_settled(plane, api, namespace):
     assert (strict.process.returncode, patient.process.returncode) == (1, 0) and "failed: warning fight" in strict.said
 
 
+def test_a_signal_while_settling_is_no_verdict(plane, api, namespace):
+    with Command("snapshot", "-n", namespace, "--settle", "5m", "--max-rate", "0", kubeconfig=plane.kubeconfig) as run:
+        api.create(make("ConfigMap", namespace, "c"))
+        assert run.json()["totals"]["creates"] == 0
+    assert run.process.returncode == 3
+
+
+def test_a_bad_selector_is_wrong_usage(plane):
+    done = kchurn("snapshot", "-r", "cm", "-l", "a=b c", kubeconfig=plane.kubeconfig)
+    assert done.returncode == 2 and "label selector" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "status", "said"),
     [
@@ -81,6 +93,7 @@ def test_a_gate_counts_only_after_it_has_settled(plane, api, namespace):
         ("-n db --max-rate 20", 1, "max-rate: Endpoints db/orders"),
         ("-n db --max-rate 20 --allow max-rate:orders*", 0, ""),
         ("-r leases --max-rate 1", 0, ""),
+        ("-r secrets --fail-on critical", 3, "secrets was not watched"),
     ],
 )
 def test_a_gate_says_what_tripped_it_and_accepts_what_is_allowed(flags, status, said):
@@ -136,7 +149,12 @@ def test_with_no_cluster_it_names_the_cause_and_the_next_step(tmp_path, content,
 
 
 def test_flags_stand_before_or_after_the_command_and_a_pipe_means_snapshot():
-    spellings = ["snapshot --demo -n shop --top 2", "--demo -n shop snapshot --top=2", "-nshop --demo=true --top 2"]
+    spellings = [
+        "snapshot --demo -n shop --top 2",
+        "--demo -n shop snapshot --top=2",
+        "-nshop --demo=true --top 2",
+        "-n=shop --demo -o=json --top 2",
+    ]
     outputs = {kchurn(*arguments.split()).stdout for arguments in spellings}
     assert len(outputs) == 1 and len(json.loads(outputs.pop())["objects"]) == 2
 

@@ -9,6 +9,8 @@ from collections import Counter
 
 import pytest
 
+from kchurn.model.errors import CannotObserve
+from kchurn.model.settings import Login
 from kchurn.sources.cluster import clock, pulse, source, watch
 from tests.support import objects
 from tests.support.fault_proxy import FaultProxy, error_event, status
@@ -132,6 +134,15 @@ def test_a_refusing_server_is_waited_for_and_nothing_is_lost(rig, code, headers,
     ) == ("writer", 1, True, lists)
 
 
+def test_a_first_list_that_ends_after_counting_began_is_a_gap(plane, namespace):
+    with FaultProxy(plane) as proxy:
+        proxy.answer = lambda seen: status(503) if seen.is_list else None
+        with Live(proxy.login, namespaces=(namespace,), resources=("cm",)) as live:
+            proxy.answer = None
+            snapshot = live.until(lambda seen: line(seen, "configmaps").state == "watching")
+    assert (line(snapshot, "configmaps").gaps, snapshot.coverage.complete) == (1, False)
+
+
 def test_connections_that_go_silent_never_look_live_and_are_replaced(rig, monkeypatch):
     monkeypatch.setattr(pulse, "TIMEOUT_SECONDS", 2)
     rig.proxy.go_dark()
@@ -234,7 +245,16 @@ def test_a_broken_aggregated_api_and_a_restart_of_the_api_server(own_plane):
         )
     )
     config = api.create(make("ConfigMap", "default", "c"))
-    with Live(own_plane.kubeconfig) as live:
+    token = api.account(
+        "default", "watcher"
+    )  # unlike the admin's, its rights are unknown to a server that just started
+    until(lambda: "broken" in own_plane.kubectl("api-resources", "--cache-dir=").stderr)
+    with (
+        pytest.raises(CannotObserve, match="cannot be watched"),
+        Live(own_plane.kubeconfig, resources=("things.broken.example.io",)),
+    ):
+        pass
+    with Live(Login(str(own_plane.kubeconfig), token=token)) as live:
         snapshot = live.until(lambda seen: line(seen, "*.broken.example.io"))
         assert (line(snapshot, "*.broken.example.io").state, snapshot.coverage.complete) == ("failing", False)
         api.patch(config, {"data": {"n": "1"}}, "writer")

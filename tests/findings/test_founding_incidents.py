@@ -84,7 +84,9 @@ def dns(sim, protocol="UDP"):
     sim.begin()
 
     def become(ready):
-        sim.wait(3)
+        for _ in range(3):
+            sim.wait(1)
+            sim.patch(pod, {"metadata": {"annotations": {"mood": sim.name()[: sim.rng.randint(1, 5)]}}}, "bystander")
         sim.patch(pod, objects.ready_status(ready, sim.now), "kubelet", "status")
         sim.patch(routes, {"endpoints": [endpoint("10.1.0.5", "coredns-7c6-abcde", ready)]}, "kube-controller-manager")
         sim.wait(1.5)
@@ -103,7 +105,7 @@ def test_b_is_warned_of_before_any_change_and_critical_after_one():
     ) and "Upgrade kube-proxy" in before.advice
     become(False)
     after = only(sim.snapshot(), "conntrack-scan")
-    assert after.severity == "critical"
+    assert (after.severity, after.writers) == ("critical", ["kubelet"])
     assert all(
         part in after.summary
         for part in ("kube-system/kube-dns", "coredns-7c6-abcde", "Deployment kube-system/coredns")

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from kchurn.findings import judge
+from kchurn.model import events
 from kchurn.model.findings import RANK
 from tests.support import objects, scenes
 from tests.support.live import row
@@ -228,7 +229,8 @@ def test_ever_new_replica_sets_of_one_deployment_are_a_runaway():
     sim.begin()
     for _ in range(10):
         sim.wait(1)
-        sim.create(objects.workload("ReplicaSet", "shop", f"web-{sim.name()}", owner=deployment), "kcm")
+        revision = {"pod-template-hash": sim.name()}
+        sim.create(make("ReplicaSet", "shop", f"web-{sim.name()}", owner=deployment, labels=revision), "kcm")
     sim.wait(60)
     [finding] = sim.report().findings
     assert (finding.pattern, finding.severity, finding.evidence["count"]) == ("runaway", "warning", 10)
@@ -421,3 +423,83 @@ def test_a_rule_that_raises_loses_its_finding_visibly_and_not_the_run(monkeypatc
     caplog.clear()
     assert patterns(snapshot.findings) == ["fight"]
     assert any("may be missing" in text and "ZeroDivisionError" in text for text in snapshot.coverage.notices.values())
+
+
+def turns(sim, stage, writes, period=5):
+    """The findings after each (writer, value) of `writes` sets one field."""
+    widget = stage.widget()
+    sim.begin()
+    for writer, value in writes:
+        sim.wait(period)
+        sim.patch(widget, {"spec": {"size": value}}, writer)
+    return sim.report().findings
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [
+        [("hpa", 4), ("hpa", 8), ("hpa", 10), ("argocd", 1)] * 3,
+        [("a", 2), ("b", 3), ("c", 4)] * 3,
+        [("ab"[n % 2], objects.word(40)) for n in range(6)],
+    ],
+    ids=["an autoscaler's several steps", "three writers", "fresh certificates"],
+)
+def test_a_fight_need_not_be_two_values(writes):
+    assert patterns(turns(*staged(), writes)) == ["fight"]
+
+
+def test_a_flag_that_is_set_now_and_then_and_cleared_for_long_is_no_fight():
+    assert turns(*staged(), [("autoscaler", "candidate"), ("autoscaler", None)] * 3, period=600) == []
+
+
+@pytest.mark.parametrize(
+    ("status", "pattern"),
+    [
+        (lambda sim, n: {"seen": stamp(sim.now, True), "latencyMs": sim.rng.randrange(900)}, "heartbeat"),
+        (lambda sim, n: {"ttl": 500 - n}, "heartbeat"),
+        (lambda sim, n: {"message": f"sync failed, id {sim.name()}7" if n % 2 else "Reconciling"}, "volatile-text"),
+        (lambda sim, n: {"message": f"certificate has expired: it is now {stamp(sim.now, True)}"}, "volatile-text"),
+        (lambda sim, n: {"message": f"read tcp 10.0.0.1:{40000 + n}: connection reset by peer"}, "volatile-text"),
+    ],
+)
+def test_a_hot_loop_shows_whatever_comes_along(status, pattern):
+    sim, stage = staged()
+    found = rewrite(sim, stage, [lambda n=n: {"status": status(sim, n)} for n in range(12)], period=0.2)
+    assert [(one.pattern, one.severity) for one in found] == [(pattern, "warning")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "deleted", "pattern"), [("ConfigMap", True, "recreate-loop"), ("Job", False, "runaway")]
+)
+def test_one_program_doing_the_same_under_many_owners_is_one_finding(kind, deleted, pattern):
+    sim, stage = staged()
+    owners = [stage.widget() for _ in range(5)]
+    sim.begin()
+    for number in range(60):
+        sim.wait(1)
+        made = sim.create(make(kind, stage.namespace, f"made-{number}", owner=owners[number % 5]), "operator")
+        if deleted:
+            sim.delete(made)
+    assert patterns(sim.report().findings) == [pattern]
+
+
+def test_nodes_that_join_are_no_runaway():
+    sim, _ = staged()
+    sim.begin()
+    for number in range(14):
+        sim.wait(30)
+        node = sim.create(make("Node", None, f"pool-{number}"), "kubelet")
+        sim.create(make("Lease", "kube-node-lease", f"pool-{number}", owner=node), "kubelet")
+    assert sim.report().findings == []
+
+
+def test_an_old_object_that_enters_a_selection_is_not_blamed_on_its_creator():
+    sim, stage = staged(healthy=False)
+    sim.feed(events.Started(sim.now, selector="app=web"))
+    stage.config_map()
+    listed = sim.events[-1]
+    sim.begin()
+    sim.wait(60)
+    for kind in ("DELETED", "ADDED"):
+        sim.feed(events.ObjectSeen(sim.now, kind, listed.resource, listed.body))
+    assert {one.manager for one in sim.snapshot().objects[0].writers} == {None}

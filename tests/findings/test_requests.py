@@ -79,6 +79,20 @@ def every(period, count, *arguments, **options):
         (every(1, 30, "watch", "pods", None), ["read-loop"]),
         (every(1, 30, "update", "configmaps", "c", code=409), ["rejected-writes"]),
         (every(1, 30, "update", "configmaps", "c", version="5"), ["noop-writes"]),
+        (every(0.2, 90, "get", "pods", "p") + logged(-7200, "get", "pods", "p"), ["read-loop"]),
+        (
+            every(0.2, 90, "update", "pods", "p", code=409) + logged(-7200, "update", "pods", "p", code=409),
+            ["rejected-writes"],
+        ),
+        ([event for n in range(600) for event in logged(n / 5, "get", "pods", f"p{n % 200}")], ["read-loop"]),
+        (
+            [
+                event
+                for n in range(200)
+                for event in logged(n * 1.5, "list", "pods.metrics.k8s.io", None, query=f"labelSelector={n % 10}")
+            ],
+            [],
+        ),
         (every(2, 90, "get", "leases.coordination.k8s.io", "lock"), []),
         (every(2, 90, "get", "configmaps", "lock"), []),
         (every(0.5, 90, "get", "pods", "p") + every(0.5, 90, "patch", "pods", "p"), []),

@@ -3,9 +3,10 @@ from collections import Counter
 
 import pytest
 
+from kchurn.model import events
 from kchurn.model.resources import ObjectKey, stem
 from tests.support import objects
-from tests.support.live import row
+from tests.support.live import line, row
 from tests.support.objects import make
 from tests.support.simulation import Simulation
 
@@ -103,6 +104,16 @@ def test_under_a_small_memory_limit_cold_things_go_and_totals_stay_exact():
     for part in (pipeline.tracker.versions, pipeline.memory.history):
         assert part.held_bytes <= part.budget_bytes
     assert {"memory versions", "memory history", "memory rows"} <= snapshot.coverage.notices.keys()
+
+
+def test_a_resource_that_goes_and_comes_back_has_a_gap_until_counting_starts_again():
+    sim = Simulation()
+    sim.begin()
+    for state in ("watching", "gone", "listing", "watching"):
+        sim.feed(events.WatchChanged(sim.now, "widgets.example.io", None, state))
+    assert line(sim.snapshot(), "widgets.example.io").gaps == 1
+    sim.begin()
+    assert sim.snapshot().coverage.complete
 
 
 @pytest.mark.parametrize(

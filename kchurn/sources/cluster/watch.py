@@ -58,7 +58,7 @@ class _Malformed(Exception):
 
 
 async def _rest(response: aiohttp.ClientResponse, seconds: float) -> None:
-    """Lets the other watches run, and events gather in the socket: taken in batches, they cost a third less."""
+    """Lets the other watches run, and events gather in the socket: taken in batches, they cost a quarter less."""
     transport = response.connection.transport if seconds and response.connection else None
     if transport and transport.is_reading():
         transport.pause_reading()
