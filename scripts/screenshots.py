@@ -26,6 +26,7 @@ async def main():
         # Its web fonts would make every reader of the README call another host.
         drawing = re.sub(r"@font-face \{.*?\}\s*", "", drawing, flags=re.DOTALL)
         drawing = drawing.replace("<svg ", '<svg xml:space="preserve" ', 1)
+        drawing = drawing.replace("font-size: 20px;", "font-size: 20.27px;")  # so that a cell is as wide as Fira's
         (FOLDER / f"{name}.svg").write_text(drawing.replace("Fira Code,", "DejaVu Sans Mono, Menlo, Consolas,"))
 
 

@@ -1,6 +1,7 @@
 """`kchurn` on a terminal."""
 
 import contextlib
+import gc
 import os
 import sys
 
@@ -28,6 +29,7 @@ def run(given: flags.Flags) -> None:
         )
         kubeconfig = ["--kubeconfig", settings.login.kubeconfig] if settings.login.kubeconfig else []
         app = ChurnApp(link, flags.query(given), light=light, kubectl_flags=kubeconfig)
+        gc.freeze()  # collecting all that was imported, again and again, would delay keys
         app.run()
     if app.failure:
         raise app.failure

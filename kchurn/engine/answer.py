@@ -7,9 +7,10 @@ from msgspec import structs
 
 from kchurn.engine import detail
 from kchurn.engine.pipeline import Pipeline
-from kchurn.findings.board import Standing
 from kchurn.findings.proxy import ProxyModel
+from kchurn.findings.standings import Standing
 from kchurn.model import snapshot
+from kchurn.model.findings import COSTS
 from kchurn.model.paths import spelt_matcher
 from kchurn.model.query import Query
 from kchurn.model.resources import PODS, ROUTING, ObjectKey
@@ -45,7 +46,7 @@ class _Answer:
         query, finding = self.query, standing.finding
         if query.only and query.only not in standing.cited:
             return False
-        if finding.pattern in ("kube-proxy-sync", "conntrack-scan"):
+        if finding.pattern in COSTS:
             return True  # kube-proxy does the work whether or not anyone looks at the field
         hidden = standing.cited and all(key in query.hidden for key in standing.cited)
         return not (hidden or (finding.fields and all(map(spelt_matcher(query.ignore), finding.fields))))

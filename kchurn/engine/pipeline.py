@@ -23,7 +23,7 @@ from kchurn.tally.counts import Counts
 from kchurn.tally.memory import Memory
 
 # Shares of --max-memory. The rest is for the interpreters, the screen, and what the allocator does not give back.
-VERSIONS_SHARE, COUNTS_SHARE, HISTORY_SHARE = 0.4, 0.1, 0.07
+VERSIONS_SHARE, COUNTS_SHARE, HISTORY_SHARE = 0.4, 0.1, 0.06
 GC_ALLOCATIONS = 20_000  # between collections; events make many containers and no cycles
 FIXED_BYTES = 140 << 20
 

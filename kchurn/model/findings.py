@@ -31,6 +31,7 @@ PATTERNS = (
     "rejected-writes",
     "unwatched-writes",
 )
+COSTS = ("kube-proxy-sync", "conntrack-scan")  # these come in addition to a cause's own pattern
 MAX_LISTED_OBJECTS = 50
 
 

@@ -50,7 +50,8 @@ class Ranking:
         hidden = set(query.hidden)
         by_cell = bool(query.ignore or (query.in_group and query.in_group[0] in ("writer", "field")))
         narrowed = bool(query.text or query.in_group or query.only or among is not None)
-        for row in counts.rows.values():
+        alone = query.only if query.only == query.detail else None  # for a detail, which needs no totals
+        for row in filter(None, [counts.rows.get(alone)]) if alone else counts.rows.values():
             writes, size, expected_writes = row.writes, row.size_bytes, row.expected_writes
             if hidden and row.key in hidden:
                 self.ignored += writes

@@ -54,6 +54,7 @@ class Driver:
     async def press(self, *keys):
         for key in keys:
             await self.pilot.press(key)
+            await self.app.idle.wait()
             await self.settle()
 
     async def settle(self):

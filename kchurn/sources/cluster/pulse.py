@@ -73,6 +73,6 @@ class Pulse:
     def recycle(self, since: float, reason: str) -> None:
         """Reconnects the watches that have heard nothing since `since`. They resume where they were."""
         for watch in self._watches():
-            if watch.state == "watching" and watch.heard < since:
+            if watch.state == "watching" and watch.reader.heard < since:
                 watch.report("failing", reason)
                 watch.interrupt()

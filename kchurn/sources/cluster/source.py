@@ -21,8 +21,9 @@ from kchurn.sources.cluster.kubeconfig import Access
 from kchurn.sources.cluster.limits import Limits, Overload
 from kchurn.sources.cluster.plan import Plan
 from kchurn.sources.cluster.pulse import Pulse
+from kchurn.sources.cluster.reader import Shared
 from kchurn.sources.cluster.scraper import Scraper
-from kchurn.sources.cluster.watch import Shared, Watch
+from kchurn.sources.cluster.watch import Watch
 from kchurn.sources.digests import Digester
 from kchurn.sources.redact import Redactor
 
@@ -107,7 +108,7 @@ class ClusterSource:
         await asyncio.sleep(0)
         limits.call_turns()
         await _all_set((watch.settled for watch in self.watches()), deadline - self.now())
-        own = [watch for watch in self.watches() if not watch.read.context]
+        own = [watch for watch in self.watches() if not watch.context]
         if all(watch.state == "forbidden" for watch in own):
             raise CannotObserve(
                 f"this user may not watch anything that was selected: {own[0].reason}\n"
@@ -161,7 +162,7 @@ class ClusterSource:
         return task
 
     def _summary(self) -> str:
-        own = [watch for watch in self.watches() if not watch.read.context]
+        own = [watch for watch in self.watches() if not watch.context]
         live = [watch for watch in own if watch.state in ("watching", "listing")]
         names, others = {watch.name for watch in live}, {watch.name for watch in own}
         objects = sum(watch.objects or 0 for watch in live)
@@ -180,11 +181,11 @@ class ClusterSource:
         before, self._served, self._pulse.etag = self._served, served, served.etag
         wanted = {read.identity: read for read in self._plan.reads(served.resources)}
         for identity, (watch, task) in list(self._watches.items()):
-            if identity not in wanted and watch.read.resource.group not in served.broken:
+            if identity not in wanted and watch.reader.read.resource.group not in served.broken:
                 task.cancel()
                 del self._watches[identity]
                 watch.report("gone", "the API server no longer serves it")
-            elif identity in wanted and wanted[identity].resource.version != watch.read.resource.version:
+            elif identity in wanted and wanted[identity].resource.version != watch.reader.read.resource.version:
                 watch.serve_from(wanted[identity].resource)
         for identity, read in wanted.items():
             if identity not in self._watches:
@@ -210,11 +211,11 @@ class ClusterSource:
                 self.emit(Notice(now, "sampled", text))
             for watch in self.watches():
                 watch.check_silence(now)
-                if watch.name == CRDS and watch.wrote:
+                if watch.name == CRDS and watch.reader.wrote:
                     self._pulse.expect_change()
-                if changed and watch.wrote and watch.state == "watching":
+                if changed and watch.reader.wrote and watch.state == "watching":
                     watch.report("watching")
-                watch.wrote = False
+                watch.reader.wrote = False
             if not ticks % 5:
                 self._emit_load()
             self.emit(events.Tick(last := self.now()))

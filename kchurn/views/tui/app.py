@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import signal
 import time
 from collections.abc import Iterable, Sequence
@@ -30,6 +31,7 @@ from kchurn.views.tui.session import Session, following, objects_of
 REFRESH_SECONDS = 1.0
 LOADING_REFRESH_SECONDS = 0.2
 REST_FACTOR = 12  # an answer that took 0.2 s is followed by 2.4 s in which the collector only collects
+LONGEST_REST_SECONDS = 5
 SAVED_ROWS = 50
 
 
@@ -64,7 +66,8 @@ class ChurnApp(App[None]):
         self.failure: Exception | None = None
         self.theme = "textual-light" if light else "textual-dark"
         self.idle = asyncio.Event()  # set while the screen shows the answer to the present query
-        self._stale = asyncio.Event()
+        self._woken = asyncio.Event()
+        self._refresh_at = 0.0
         self._controls: list[Control] = []
         self._opened_target = False
 
@@ -90,37 +93,52 @@ class ChurnApp(App[None]):
         return len(self.screen_stack) <= 1 or action in ("quit", "simulate_key")
 
     async def _poll(self) -> None:
-        session, grid = self.session, self.page.grid
-        while True:
-            self._stale.clear()
-            query, began = session.query(grid.cursor, grid.index), time.monotonic()
-            try:
-                while self._controls:
-                    await asyncio.to_thread(self.collector.tell, self._controls.pop(0))
-                snapshot = await asyncio.to_thread(self.collector.ask, query)
-            except KchurnError as error:
-                return self._handle_exception(error)
-            rest = max(
-                LOADING_REFRESH_SECONDS if snapshot.loading else REFRESH_SECONDS,
-                REST_FACTOR * (time.monotonic() - began),
-            )
-            if session.query().asks_for_same_rows(query):
-                session.take(query, snapshot)
-                self._open_target(snapshot)
-                self.page.draw()
-            if not self._stale.is_set() and session.query(grid.cursor, grid.index).detail == query.detail:
-                self.idle.set()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._stale.wait(), min(rest, 5))
+        try:
+            while True:
+                self._woken.clear()
+                await (self._refresh() if time.monotonic() >= self._refresh_at else self._fetch_detail())
+                if not self._woken.is_set():
+                    self.idle.set()
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._woken.wait(), self._refresh_at - time.monotonic())
+        except KchurnError as error:
+            self._handle_exception(error)
+
+    def _query(self) -> Query:
+        return self.session.query(self.page.grid.cursor, self.page.grid.index)
+
+    async def _refresh(self) -> None:
+        query, began, self._refresh_at = self._query(), time.monotonic(), math.inf
+        while self._controls:
+            await asyncio.to_thread(self.collector.tell, self._controls.pop(0))
+        snapshot = await asyncio.to_thread(self.collector.ask, query)
+        least = LOADING_REFRESH_SECONDS if snapshot.loading else REFRESH_SECONDS
+        rest = min(max(least, REST_FACTOR * (time.monotonic() - began)), LONGEST_REST_SECONDS)
+        self._refresh_at = min(self._refresh_at, time.monotonic() + rest)
+        if self._query().asks_for_same_rows(query):
+            self.session.take(query, snapshot)
+            self._open_target(snapshot)
+            self.page.draw()
+        if self._query().detail != query.detail:
+            self._woken.set()
+
+    async def _fetch_detail(self) -> None:
+        """When only the cursor moved, nothing need be ranked or drawn again but the pane."""
+        if (query := self._query()).detail:
+            snapshot = await asyncio.to_thread(self.collector.ask, structs.replace(query, top=0, only=query.detail))
+            self.session.take_detail(query, snapshot.detail)
+            self.page.draw_pane()
 
     def _open_target(self, snapshot: Snapshot) -> None:
         if (target := snapshot.source.target) and not self._opened_target:
             self._opened_target = True
             self._go(replace(self.session.place, opened=target, cursor=target))
 
-    def ask_again(self) -> None:
+    def ask_again(self, *, for_rows: bool = True) -> None:
+        if for_rows:
+            self._refresh_at = 0
         self.idle.clear()
-        self._stale.set()
+        self._woken.set()
 
     def _changed(self) -> None:
         """Shows at once what can be, and asks for the rest."""
@@ -155,7 +173,7 @@ class ChurnApp(App[None]):
 
     def on_grid_moved(self) -> None:
         self.session.step = None
-        self.ask_again()
+        self.ask_again(for_rows=len(self.page.grid.rows) - self.page.grid.index < 2 and not self.session.paused)
         self.page.draw_pane()
 
     def action_move(self, lines: int) -> None:

@@ -45,6 +45,7 @@ class Grid(Lines):
         self.rows: Sequence[Any] = ()
         self.keys: list[Hashable] = []
         self.cursor: Hashable | None = None
+        self._painted: dict[Hashable, Strip] = {}  # so that moving the cursor makes only two lines anew
 
     @property
     def index(self) -> int:
@@ -58,6 +59,7 @@ class Grid(Lines):
         """`below` stays in sight under the rows. If the cursor's row is gone, its neighbour takes its place."""
         index = self.index
         self.columns, self.rows, self.keys, self.lines = columns, rows, keys, below
+        self._painted.clear()
         if keys and self.cursor not in keys:
             self.cursor = keys[min(index, len(keys) - 1)]
         self._reveal()
@@ -84,20 +86,32 @@ class Grid(Lines):
         self._reveal()
 
     def render_line(self, y: int) -> Strip:
-        columns = fit(self.columns, self.size.width)
         visible = min(len(self.rows) - self.top, self._room)
         if y == 0:
-            return self.paint(_join(" ", [(Text(column.title, FAINT), column, width) for column, width in columns]))
+            return self.paint(
+                _join(
+                    " ",
+                    [
+                        (Text(column.title, FAINT), column, width)
+                        for column, width in fit(self.columns, self.size.width)
+                    ],
+                )
+            )
         if y > visible:
             return self.paint(self.lines[y - visible - 1] if y - visible <= len(self.lines) else Text())
         index = self.top + y - 1
-        cells = [(column.cell(self.rows[index], width), column, width) for column, width in columns]
-        if self.keys[index] == self.cursor:
+        key = index, self.keys[index] == self.cursor, self.size.width, self.app.theme
+        if key not in self._painted:
+            self._painted[key] = self._paint_row(self.rows[index], chosen=key[1])
+        return self._painted[key]
+
+    def _paint_row(self, row: Any, *, chosen: bool) -> Strip:
+        cells = [(column.cell(row, width), column, width) for column, width in fit(self.columns, self.size.width)]
+        if chosen:
             return self.paint(Text(_join("▸", cells).plain), self.get_component_rich_style("grid--cursor"))
         return self.paint(
             _join(" ", cells),
-            self.rich_style
-            + self.app.console.get_style(FAINT if getattr(self.rows[index], "expected", False) else "none"),
+            self.rich_style + self.app.console.get_style(FAINT if getattr(row, "expected", False) else "none"),
         )
 
     def on_click(self, event: events.Click) -> None:

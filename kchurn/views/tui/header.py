@@ -52,7 +52,7 @@ def timeline(snapshot: Snapshot, width: int, height: int) -> Iterator[Text]:
             length = max(replay.end - replay.start, 1)
             end = round((replay.position - replay.start) / length * (room - 1)) + 1
             cells = min(round(seconds / length * room), end)
-        heights = sparkline.resample(counts, cells)
+        heights = sparkline.resample(counts, cells, max)  # a mean would flatten a wave
         *upper, last = (row.rjust(end) for row in sparkline.bars(heights, 2 if height >= TALL else 1))
         yield from (text(" " * LABEL_WIDTH, (row, styled.NAME)) for row in upper)
         span, peak = f" -{duration(seconds or 1)}", f" max {number(max(heights, default=0) / step)}/s"

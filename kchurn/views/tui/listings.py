@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from kchurn.model.findings import Finding
+from kchurn.model.findings import COSTS, Finding
 from kchurn.model.resources import SLICES, assumed_resource
 from kchurn.model.snapshot import ClientRate, Counters, Row, Snapshot, WatchCoverage
 from kchurn.model.wording import count, duration, number, shorten, size
@@ -70,7 +70,7 @@ def _top_field(row: Counters, width: int) -> Text:
     return text(name if len(name) <= room else "…" + name[-(room - 1) :], (more, FAINT))
 
 
-_AFTERTHOUGHTS = ("kube-proxy-sync", "conntrack-scan", "read-loop")  # they cite a row, but do not say how it changes
+_AFTERTHOUGHTS = (*COSTS, "read-loop")  # they cite a row, but do not say how it changes
 _RATE = Column("/MIN", 5, 6, lambda row, _: text((number(row.per_minute), "bold")), right=True, sort="writes")
 _TREND = Column(
     "TREND", 6, 15, lambda row, width: text((sparkline.trend(row.trend, width), styled.NAME)), from_width=76

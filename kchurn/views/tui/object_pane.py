@@ -80,7 +80,16 @@ def _writer(who: WriterCount, row: Counters) -> Iterator[Text]:
 
 
 def _owned(owner: Ownership) -> Text:
-    return text(("      owns ", FAINT), (listing(owner.fields, 40) or "nothing", NAME))
+    """Siblings share their parent: `status.{phase, podIP}`."""
+    families: dict[str, list[str]] = {}
+    for path in owner.fields:
+        parent, _, name = path.rpartition(".") if not path.endswith("]") else ("", "", path)
+        families.setdefault(parent, []).append(name)
+    shown = [
+        ", ".join(names) if not parent else f"{parent}.{{{', '.join(names)}}}" if names[1:] else f"{parent}.{names[0]}"
+        for parent, names in families.items()
+    ]
+    return text(("      owns ", FAINT), (listing(shown, 20) or "nothing", NAME))
 
 
 def writers(row: Counters, owners: list[Ownership]) -> Iterator[Text]:

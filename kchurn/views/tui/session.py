@@ -65,6 +65,11 @@ class Session:
             )
         self.snapshot = snapshot
 
+    def take_detail(self, query: Query, detail: Detail | None) -> None:
+        if self.snapshot and self._answered:
+            self._answered = structs.replace(self._answered, detail=query.detail)
+            self.snapshot = structs.replace(self.snapshot, detail=detail)
+
     @property
     def detail(self) -> Detail | None:
         return self.snapshot.detail if self.snapshot else None

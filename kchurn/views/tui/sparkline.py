@@ -1,16 +1,16 @@
 """Counts over time, as bars."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from statistics import fmean
 
 _BARS = " ▁▂▃▄▅▆▇█"
 
 
-def resample(counts: Sequence[int], cells: int) -> list[float]:
-    """The mean of the counts that fall in each of `cells`, or the one count that it falls in."""
+def resample(counts: Sequence[int], cells: int, combine: Callable[[Sequence[int]], float] = fmean) -> list[float]:
+    """Combines the counts that fall in each of `cells`, or takes the one count that it falls in."""
     edges = [cell * len(counts) // cells for cell in range(cells + 1)] if counts and cells > 0 else []
-    return [fmean(counts[start : max(end, start + 1)]) for start, end in pairwise(edges)]
+    return [combine(counts[start : max(end, start + 1)]) for start, end in pairwise(edges)]
 
 
 def bars(heights: Sequence[float], rows: int = 1) -> list[str]:
