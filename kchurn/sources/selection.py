@@ -12,6 +12,8 @@ from kchurn.model.resources import ROUTING, ObjectKey, Resource, resolve
 from kchurn.model.settings import Selection
 from kchurn.sources import labels
 
+_OF_A_WATCH = events.ObjectSeen, events.WatchChanged, events.ListEnded
+
 
 class Chosen:
     def __init__(self, selection: Selection, resources: Sequence[Resource], default_namespace: str | None) -> None:
@@ -37,6 +39,11 @@ class Chosen:
     def has_resource(self, resource: str) -> bool:
         return resource not in self.excluded and (not self.named or self.asked_for(resource))
 
+    @property
+    def has_routing(self) -> bool:
+        """Whether anything was chosen whose changes reach kube-proxy."""
+        return any(map(self.has_resource, ROUTING))
+
     def has(self, resource: str, namespace: str | None) -> bool:
         """Under -n, what has no namespace is left out unless it was asked for by name."""
         within = not self.namespaces or (namespace in self.namespaces if namespace else self.asked_for(resource))
@@ -44,7 +51,7 @@ class Chosen:
 
 
 def select(stream: Iterable[Event], selection: Selection) -> Iterator[Event]:
-    """Narrows a file's events. What routes is kept as context, so that costs stay right."""
+    """Narrows a file's events. As on a cluster, what routes is kept as context where costs need it."""
     chosen: Chosen | None = None
     namespaced: dict[str, bool] = {}
     matches = None
@@ -73,7 +80,9 @@ def select(stream: Iterable[Event], selection: Selection) -> Iterator[Event]:
             request = event if isinstance(event, events.Request) else event.request
             if not chosen.has(request.resource, request.namespace):
                 continue
-        elif isinstance(event, events.ObjectSeen | events.WatchChanged | events.ListEnded) and not event.context:
+        elif isinstance(event, _OF_A_WATCH) and event.resource in ROUTING and not chosen.has_routing:
+            continue
+        elif isinstance(event, _OF_A_WATCH) and not event.context:
             if isinstance(event, events.ObjectSeen):
                 namespace, own_labels = _place(event) if chosen.namespaces or matches else (None, {})
                 wanted = chosen.has(event.resource, namespace) and (not matches or matches(own_labels))

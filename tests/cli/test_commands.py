@@ -166,6 +166,12 @@ def test_one_object_is_named_as_kubectl_would(target):
     assert [one["pattern"] for one in report["findings"]] == ["fight"]
 
 
+@pytest.mark.parametrize(("resources", "costed"), [("deploy", False), ("ep", True)])
+def test_a_file_gives_kube_proxys_findings_only_if_what_routes_is_selected(resources, costed):
+    report = json.loads(kchurn("--demo", "-r", resources).stdout)
+    assert any(one["pattern"] in ("kube-proxy-sync", "conntrack-scan") for one in report["findings"]) == costed
+
+
 def test_a_closed_pipe_is_no_failure():
     reader, writer = os.pipe()
     os.close(reader)

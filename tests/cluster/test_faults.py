@@ -11,7 +11,7 @@ import pytest
 
 from kchurn.model.errors import CannotObserve
 from kchurn.model.settings import Login
-from kchurn.sources.cluster import clock, pulse, source, watch
+from kchurn.sources.cluster import clock, discovery, pulse, source, watch
 from tests.support import objects
 from tests.support.fault_proxy import FaultProxy, error_event, status
 from tests.support.live import Command, Live, line, row
@@ -245,10 +245,9 @@ def test_a_broken_aggregated_api_and_a_restart_of_the_api_server(own_plane):
         )
     )
     config = api.create(make("ConfigMap", "default", "c"))
-    token = api.account(
-        "default", "watcher"
-    )  # unlike the admin's, its rights are unknown to a server that just started
-    until(lambda: "broken" in own_plane.kubectl("api-resources", "--cache-dir=").stderr)
+    # Unlike the admin's, this account's rights are unknown to a server that has just started.
+    token = api.account("default", "watcher")
+    until(lambda: '"Stale"' in api.send("GET", "/apis", headers=discovery.ACCEPT).text)
     with (
         pytest.raises(CannotObserve, match="cannot be watched"),
         Live(own_plane.kubeconfig, resources=("things.broken.example.io",)),

@@ -36,7 +36,7 @@ class Api:
     def wait(self, seconds):
         time.sleep(seconds)
 
-    def send(self, method, where, body=None, manager=None, kind="application/json", **params):
+    def send(self, method, where, body=None, manager=None, kind="application/json", headers=None, **params):
         if not hasattr(self._local, "session"):
             self._local.session = requests.Session()
             self._local.session.trust_env = False
@@ -45,7 +45,7 @@ class Api:
             self.server + where,
             params=params | {"fieldManager": manager},
             data=body if isinstance(body, bytes | None) else json.dumps(body),
-            headers=self._headers | {"Content-Type": kind},
+            headers=self._headers | {"Content-Type": kind} | (headers or {}),
             verify=self._authority,
             timeout=(60, 600),
             stream="watch" in params,

@@ -10,7 +10,6 @@ from kchurn.model.resources import (
     EVENTS,
     NODES,
     PODS,
-    ROUTING,
     SECRETS,
     SERVICES,
     SLICES,
@@ -56,9 +55,7 @@ class Plan:
         implied = self.selection.secrets == "none" and self.chosen.asked_for(SECRETS)
         self.secrets: SecretsMode = "metadata" if implied else self.selection.secrets
         absent = settings.kube_proxy is not None and settings.kube_proxy.runs is False
-        self.costs_routing = any(map(self.chosen.has_resource, ROUTING)) and not (
-            absent or self.selection.metadata_only
-        )
+        self.costs_routing = self.chosen.has_routing and not (absent or self.selection.metadata_only)
         self.may_narrow = not (self.chosen.namespaces or self.selection.all_namespaces)
 
     def reads(self, resources: Sequence[Resource]) -> list[Read]:
