@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 test: lint
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
-# Needs root, iptables and iproute2 for kube-proxy, and fetches Prometheus, k9s and Python 3.13.
+# Needs root, iptables and iproute2 for kube-proxy, and promtool. Fetches Prometheus, k9s and Python 3.13.
 test-all: test
 	$(BIN)/pytest -m programs
 	K8S_VERSION=1.29.4 $(BIN)/pytest --numprocesses 3 tests/cluster

@@ -10,11 +10,13 @@ plugins:
       - -c
       - |
         # A cluster-scoped row has no namespace, which k9s gives as "-" or as nothing.
-        case $4 in ''|-) namespace=default ;; *) namespace=$4 ;; esac
-        kchurn "$1${2:+.$2}/$3" --namespace "$namespace" --context "$5" || { echo 'Press Enter'; read -r _; }
+        case $4 in ''|-) place=default ;; *) place=$4 ;; esac
+        [ -z "$6" ] || export KUBECONFIG="$6"
+        kchurn "$1${2:+.$2}/$3" --namespace "$place" --context "$5" || { echo 'Press Enter'; read -r _; }
       - kchurn
       - $RESOURCE_NAME
       - $RESOURCE_GROUP
       - $NAME
       - $NAMESPACE
       - $CONTEXT
+      - $KUBECONFIG

@@ -11,17 +11,20 @@ from kchurn.model.errors import CannotObserve
 DEFAULT_COMMAND = "screen"
 
 
+class _Context(click.Context):
+    @property
+    def command_path(self) -> str:
+        return super().command_path.removesuffix(f" {DEFAULT_COMMAND}")
+
+
 class Command(click.Command):
+    context_class = _Context
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         _write_sections(self.get_params(ctx), ctx, formatter)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         _write_examples(self.epilog, ctx, formatter)
-
-    def make_context(
-        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: object
-    ) -> click.Context:
-        return super().make_context("" if info_name == DEFAULT_COMMAND else info_name, args, parent, **extra)
 
 
 class Program(click.Group):

@@ -172,6 +172,11 @@ def test_a_file_gives_kube_proxys_findings_only_if_what_routes_is_selected(resou
     assert any(one["pattern"] in ("kube-proxy-sync", "conntrack-scan") for one in report["findings"]) == costed
 
 
+@pytest.mark.parametrize("command", ["", " snapshot"])
+def test_wrong_usage_names_the_command_as_it_is_typed(command):
+    assert f"Try 'kchurn{command} --help'" in kchurn(*command.split(), "-n", "-").stderr
+
+
 def test_a_closed_pipe_is_no_failure():
     reader, writer = os.pipe()
     os.close(reader)

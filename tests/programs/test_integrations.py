@@ -22,6 +22,8 @@ CONTRIB = Path(__file__).parents[2] / "contrib"
 
 
 def test_prometheus_scrapes_it_and_its_rules_fire(plane, api, namespace, tmp_path):
+    if not shutil.which("promtool"):
+        pytest.skip("needs promtool, which Debian's prometheus package has and conda-forge's lacks")
     folder, [port] = programs.fetch("prometheus"), free_ports(1)
 
     def query(expression):
@@ -50,8 +52,8 @@ def test_prometheus_scrapes_it_and_its_rules_fire(plane, api, namespace, tmp_pat
             finally:
                 server.kill()
         exported = requests.get(f"http://{address}/metrics").text
-    subprocess.run([folder / "promtool", "check", "metrics"], input=exported, text=True, check=True)
-    subprocess.run([folder / "promtool", "check", "rules", CONTRIB / "alerts.yaml"], check=True)
+    subprocess.run(["promtool", "check", "metrics"], input=exported, text=True, check=True)
+    subprocess.run(["promtool", "check", "rules", CONTRIB / "alerts.yaml"], check=True)
     assert all(name in exported for name in re.findall(r"kchurn_\w+", (CONTRIB / "alerts.yaml").read_text()))
 
 
@@ -65,10 +67,8 @@ def test_the_k9s_plugin_opens_the_selected_row(plane, api, namespace, tmp_path, 
     shutil.copy(CONTRIB / "k9s-plugin.yaml", tmp_path / "k9s" / "plugins" / "kchurn.yaml")
     (tmp_path / "k9s" / "config.yaml").write_text("k9s: {skipLatestRevCheck: true}")
     folders = {f"XDG_{name}_HOME": str(tmp_path) for name in ("CONFIG", "DATA", "STATE")}
-    arguments = "--splashless", "-n", namespace, "-c", view
-    with Terminal(
-        *arguments, program=programs.fetch("k9s") / "k9s", kubeconfig=plane.kubeconfig, env=folders, size=(160, 40)
-    ) as k9s:
+    arguments = "--splashless", "--kubeconfig", str(plane.kubeconfig), "-n", namespace, "-c", view
+    with Terminal(*arguments, program=programs.fetch("k9s") / "k9s", env=folders, size=(160, 40)) as k9s:
         k9s.wait_for(re.split("[/ ]", opened)[-1])
         k9s.press("\x19")
         k9s.wait_for(opened.format(namespace))
