@@ -93,7 +93,7 @@ class Pipeline:
 
     def _advance(self, now: float) -> None:
         self.memory.now = now = max(now, self.memory.now)
-        self.counts.advance(now, self.board.kept())
+        self.counts.advance(now, kept=self.board)
 
     def _tick(self, event: events.Tick) -> None:
         self._advance(event.time)
@@ -105,7 +105,7 @@ class Pipeline:
                 memory.add_noop(request, len(stored.body) if stored else 0)
         if self.counting:
             self.judge.run(final=False)
-        memory.history.advance(memory.now, self.board.kept())
+        memory.history.advance(memory.now, kept=self.board)
         memory.write_logs.advance(memory.now)
         if memory.now - self._expired >= 10:
             self._expired = memory.now

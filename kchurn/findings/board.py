@@ -95,14 +95,14 @@ class Board:
                 if over and (self.sliding or (verdict.settles_at and not self._present(verdict))):
                     self._withdraw(key, subject)
 
-    def kept(self) -> dict[ObjectKey, None]:
-        """The objects whose rows and diffs findings need."""
+    def __contains__(self, key: object) -> bool:
+        """Whether a finding needs an object's row and diffs."""
         if self._kept is None:
             self._kept = {}
             for case in self._cases.values():
-                cited = (key for verdict in case.values() for key in verdict.cited)
+                cited = (one for verdict in case.values() for one in verdict.cited)
                 self._kept |= dict.fromkeys(islice(cited, MAX_LISTED_OBJECTS))
-        return self._kept
+        return key in self._kept
 
     def _present(self, verdict: Verdict) -> Verdict | None:
         now = self.memory.now

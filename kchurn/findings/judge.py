@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from kchurn.findings import requests
@@ -57,74 +57,96 @@ RESOURCE_RULES = [noop_writes.judge_resource, rejected_writes.judge_resource, re
 OBJECTS_A_TICK = 30  # up to a millisecond each
 OBJECTS_A_REPORT = 1000
 AGAIN_SECONDS = 30
+WAITING_A_TICK = 2000  # looking for what is due costs as much as is waiting, so a longer queue is looked at less often
+LONGEST_STRIDE_SECONDS = 5
 
 T = TypeVar("T", bound=Hashable)
 log = logging.getLogger(__name__)
 
 
-def _due(new: int, count: int, waited_seconds: float) -> bool:
-    """Something is judged again once it has grown by a tenth, or has waited."""
-    return 10 * new >= count or waited_seconds >= AGAIN_SECONDS
+class _Pace(NamedTuple):
+    """Something is judged again once this share of it is new, or it has waited this long."""
+
+    share: float
+    seconds: float
+
+    def due(self, new: int, count: int, waited_seconds: float) -> bool:
+        return new >= self.share * count or waited_seconds >= self.seconds
+
+
+PROMPT = _Pace(0.1, AGAIN_SECONDS)
+UNHURRIED = _Pace(0.5, 120)  # for writers and clients where nothing ages out; a client's run is kept for 150 s
 
 
 class _Paced(Generic[T]):
-    def __init__(self, count: Callable[[T], int]) -> None:
-        self._count = count
+    def __init__(self, count: Callable[[T], int], pace: _Pace) -> None:
+        self._count, self._pace = count, pace
         self._waiting: dict[T, None] = {}
         self._judged: WeakKeyDictionary[T, tuple[int, float]] = WeakKeyDictionary()
 
     def due(self, touched: Iterable[T], now: float, final: bool) -> list[T]:
         self._waiting |= dict.fromkeys(touched)
         due = []
-        for item in self._waiting:
+        for item in list(self._waiting):
             count, (before, then) = self._count(item), self._judged.get(item, (0, now))
-            if final or (count >= requests.LEAST and _due(count - before, count, now - then)):
+            if count < requests.LEAST and not final:
+                del self._waiting[item]
+            elif final or self._pace.due(count - before, count, now - then):
+                del self._waiting[item]
                 self._judged[item] = count, now
                 due.append(item)
-        for item in [item for item in self._waiting if self._count(item) < requests.LEAST] + due:
-            self._waiting.pop(item, None)
         return due
 
 
 class Judge:
     def __init__(self, memory: Memory, board: Board) -> None:
         self.memory, self.board = memory, board
-        self._logs = _Paced[WriteLog](lambda log: log.count)
-        self._callers = _Paced[Caller](lambda caller: caller.requests + caller.noop_writes)
+        pace = PROMPT if board.sliding else UNHURRIED
+        self._logs = _Paced[WriteLog](lambda log: log.count, pace)
+        self._callers = _Paced[Caller](lambda caller: caller.requests + caller.noop_writes, pace)
+        self._queues_read = 0.0
         self._proxy_judged = 0.0
         self._routing_moved = False
 
     def run(self, *, final: bool) -> None:
         """Judges what changed since the last time. If `final`, nothing is left to wait."""
         memory, now = self.memory, self.memory.now
-        self._objects(final)
+        waiting = len(memory.waiting) + len(memory.write_logs) + len(memory.clients.callers)
+        stride = min(1 + waiting // WAITING_A_TICK, LONGEST_STRIDE_SECONDS)
+        if final or stride == 1 or now - self._queues_read >= stride - 0.5:
+            self._queues_read = now
+            self._objects(OBJECTS_A_REPORT if final else OBJECTS_A_TICK * stride, final)
+            self._writers_and_clients(final)
         for family in memory.families.take_touched():
             self._file(family.stem, recreate_loop.judge_family, memory, family)
             self._file(family.stem, runaway.judge, memory, family)
         for emitter in memory.emitters.take_touched():
             self._file(emitter.source, event_flood.judge, emitter)
+        self._metrics()
+        if memory.routing.routes or memory.routing.activity:
+            self._kube_proxy(final)
+        self._file("the cluster", runaway.judge_sizes, memory)
+
+    def _writers_and_clients(self, final: bool) -> None:
+        memory, now = self.memory, self.memory.now
         for written in self._logs.due(memory.write_logs.take_touched(), now, final):
             self._file(written.resource, wave.judge, memory, written)
         for caller in self._callers.due(memory.clients.callers.take_touched(), now, final):
             self._file(caller.client.user, read_loop.judge_client, memory, caller)
             self._file(caller.client.user, noop_writes.judge_client, caller)
             self._file(caller.client.user, rejected_writes.judge_client, caller)
-        self._metrics()
-        if memory.routing.routes or memory.routing.activity:
-            self._kube_proxy(final)
-        self._file("the cluster", runaway.judge_sizes, memory)
 
-    def _objects(self, final: bool) -> None:
-        """Half of a tick's budget goes to the busiest objects, and half to those that have waited longest."""
+    def _objects(self, budget: int, final: bool) -> None:
+        """Half of the budget goes to the busiest objects, and half to those that have waited longest."""
         waiting, traces, now = self.memory.waiting, self.memory.history.traces, self.memory.now
         due = []
         for key, new in list(waiting.items()):
             trace = traces.get(key)
             if not trace:
                 del waiting[key]
-            elif final or _due(new, trace.writes, now - trace.judged):
+            elif final or PROMPT.due(new, trace.writes, now - trace.judged):
                 due.append(key)
-        half = (OBJECTS_A_REPORT if final else OBJECTS_A_TICK) // 2
+        half = budget // 2
         busiest = heapq.nlargest(half, due, key=waiting.__getitem__)
         for key in islice(dict.fromkeys(busiest + due[: 2 * half]), 2 * half):
             del waiting[key]

@@ -125,7 +125,7 @@ class MetricsSample(Event, frozen=True, tag="metrics"):
     objects: dict[str, int]
 
 
-class Client(Struct, frozen=True, array_like=True, gc=False):
+class Client(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     user: str
     impersonated_user: str | None
     user_agent: str

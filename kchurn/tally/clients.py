@@ -40,13 +40,16 @@ class Span(Struct, gc=False):
 
     @property
     def lately(self) -> "Span":
-        return Span(self.first, self.last, self.count - self.earlier)
+        return Span(self.first, self.last, self.count - self.earlier) if self.earlier else self
 
 
 @dataclass(eq=False)
 class Caller:
     client: Client
     requests: int = 0
+    reads: int = 0
+    refusals: int = 0
+    last: float = 0
     targets: dict[Target, Span] = field(default_factory=dict)
     noops: dict[ObjectKey, Span] = field(default_factory=dict)
     noop_writes: int = 0
@@ -54,7 +57,7 @@ class Caller:
 
     def lately(self) -> dict[Target, Span]:
         """Each target's present run of requests."""
-        since = max(span.last for span in self.targets.values()) - PAUSE_SECONDS
+        since = self.last - PAUSE_SECONDS
         return {target: span.lately for target, span in self.targets.items() if span.last >= since}
 
 
@@ -78,6 +81,9 @@ class Clients:
         client = request.client if len(self.callers) < MAX_CLIENTS or request.client in self.callers else _OTHERS
         caller = self.callers.touch(client, lambda: Caller(client))
         caller.requests += 1
+        caller.reads += request.verb in READS
+        caller.refusals += (request.code or 0) >= 400
+        caller.last = request.time
         selector = "(later pages)" if request.continued else request.selector
         target = Target(
             request.verb, request.resource, request.subresource, request.namespace, request.name, selector, request.code

@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 from msgspec import Struct
 
 from kchurn.model.changes import Change, Edit, Op, Shape
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import EVENTS, LEASES, ObjectKey
 
 KEPT = 12
 MAX_STRANDS = 64
@@ -85,6 +85,8 @@ class History:
         self.dropped = 0
         self._serial = 0
         self._swept = 0.0
+        self._fastest: dict[str | None, tuple[float, ObjectKey]] = {}
+        self._fastest_serial = 0
 
     def add(self, change: Change) -> Trace:
         trace = self.traces.get(change.key)
@@ -110,6 +112,20 @@ class History:
         trace.held_bytes += grown
         self.held_bytes += grown
         return trace
+
+    def fastest(self) -> dict[str | None, tuple[float, ObjectKey]]:
+        """In each namespace, the shortest interval between one object's writes, Leases and Events aside.
+
+        It is worked out again once there have been as many writes as a tenth of the objects.
+        """
+        if 10 * (self._serial - self._fastest_serial) >= len(self.traces):
+            self._fastest, self._fastest_serial = {}, self._serial
+            for key, trace in self.traces.items():
+                if trace.writes >= 3 and trace.last - trace.first >= 3 and key.resource not in (LEASES, EVENTS):
+                    interval = (trace.last - trace.first) / (trace.writes - 1)
+                    if key.namespace not in self._fastest or interval < self._fastest[key.namespace][0]:
+                        self._fastest[key.namespace] = interval, key
+        return self._fastest
 
     def advance(self, now: float, kept: Container[ObjectKey]) -> None:
         """Forgets what has long been quiet, and the coldest objects while over budget."""

@@ -65,6 +65,8 @@ class Memory:
             return
         if shape.action == "update":
             self.write_logs.add(change)
+            if not shape.paths:
+                return  # rules for one object need its fields
             if _PHASE in shape.paths:
                 trace.phase = _ENDINGS.get(change.edits[shape.paths.index(_PHASE)].new)
         elif not self._born_or_died(change, document, trace):

@@ -11,6 +11,7 @@ from kchurn.tally.recent import Recent
 MAX_WRITERS = 2000
 MAX_ENTRIES = 300_000  # in all, at 28 bytes each
 FORGET_SECONDS = 4 * 3600
+SWEEP_SECONDS = 10
 
 
 @dataclass(eq=False)
@@ -30,6 +31,7 @@ class WriteLog:
 class WriteLogs(Recent[tuple[str, str | None], WriteLog]):
     def __init__(self) -> None:
         super().__init__(MAX_WRITERS)
+        self._swept = 0.0
 
     def add(self, change: Change) -> None:
         identity = change.key.resource, change.shape.writer.name
@@ -41,12 +43,11 @@ class WriteLogs(Recent[tuple[str, str | None], WriteLog]):
         log.count += 1
 
     def advance(self, now: float) -> None:
-        entries = 0
-        for log in self.values():
-            if log.times and log.times[0] < now - FORGET_SECONDS - 60:
-                log.cut(bisect_left(log.times, now - FORGET_SECONDS))
-            entries += len(log.times)
-        while entries > MAX_ENTRIES:
-            longest = max(self.values(), key=lambda log: len(log.times))
-            entries -= len(longest.times) // 4 + 1
-            longest.cut(len(longest.times) // 4 + 1)
+        """Forgets what is old, and the oldest writes of the busiest writers while there are too many."""
+        if now - self._swept < SWEEP_SECONDS:
+            return
+        self._swept, room = now, MAX_ENTRIES
+        for done, log in enumerate(sorted(self.values(), key=lambda log: len(log.times))):
+            share = room // (len(self) - done)
+            log.cut(max(bisect_left(log.times, now - FORGET_SECONDS), len(log.times) - share))
+            room -= len(log.times)

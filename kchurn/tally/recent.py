@@ -14,7 +14,7 @@ class Recent(OrderedDict[K, V]):
     def __init__(self, limit: int) -> None:
         super().__init__()
         self.limit = limit
-        self._touched: dict[K, None] = {}
+        self._touched: dict[K, V] = {}
 
     def touch(self, key: K, make: Callable[[], V]) -> V:
         found = self.get(key)
@@ -24,9 +24,9 @@ class Recent(OrderedDict[K, V]):
                 self._touched.pop(self.popitem(last=False)[0], None)
         else:
             self.move_to_end(key)
-        self._touched[key] = None
+        self._touched[key] = found
         return found
 
     def take_touched(self) -> list[V]:
         touched, self._touched = self._touched, {}
-        return [self[key] for key in touched]
+        return list(touched.values())

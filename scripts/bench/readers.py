@@ -82,7 +82,7 @@ def side_by_side():
             yield f"{name}, 2,000 pods", f"{meter.per_event_us(replay, EVENTS, RATE)} µs an event"
         with Replay(15_000) as replay, reader(replay) as meter:
             meter.per_event_us(replay, EVENTS, RATE)
-            yield f"{name}, 15,000 pods", f"{meter.peak_mib()} MiB"
+            yield f"{name}, 15,000 pods", f"{meter.peak_mib()} MiB at its peak, {meter.resident_mib()} MiB at the end"
 
 
 def scale():

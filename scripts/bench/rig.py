@@ -59,6 +59,9 @@ class Meter:
     def cpu_seconds(self):
         return sum(sum(process.cpu_times()[:2]) for process in self._tree())
 
+    def resident_mib(self):
+        return round(sum(process.memory_info().rss for process in self._tree()) / (1 << 20))
+
     def peak_mib(self):
         """Each process's highest resident size where Linux gives it, else its present one."""
 

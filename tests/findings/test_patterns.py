@@ -503,3 +503,18 @@ def test_an_old_object_that_enters_a_selection_is_not_blamed_on_its_creator():
     for kind in ("DELETED", "ADDED"):
         sim.feed(events.ObjectSeen(sim.now, kind, listed.resource, listed.body))
     assert {one.manager for one in sim.snapshot().objects[0].writers} == {None}
+
+
+def test_a_fight_is_found_within_seconds_behind_a_long_queue(monkeypatch):
+    monkeypatch.setattr(judge, "WAITING_A_TICK", 20)
+    sim = Simulation(window_seconds=300)
+    crowd = [sim.create(make("ConfigMap", "crowd", sim.name())) for _ in range(600)]
+    contested = sim.create(make("ConfigMap", "shop", "contested", data={"a": "0"}))
+    sim.begin()
+    for value in ("x", "yy", "zzz"):
+        for config in crowd:
+            sim.patch(config, {"data": {"a": value}}, "installer")
+    for number in range(8):
+        sim.patch(contested, {"data": {"a": str(number % 2 + 1)}}, f"writer-{number % 2}")
+    sim.wait(judge.LONGEST_STRIDE_SECONDS + 1)
+    assert patterns(sim.snapshot(report=False).findings) == ["fight"] and sim.pipeline.memory.waiting

@@ -5,6 +5,7 @@ import pytest
 
 from kchurn.model import events
 from kchurn.model.resources import ObjectKey, stem
+from kchurn.tally import passes
 from tests.support import objects
 from tests.support.live import line, row
 from tests.support.objects import make
@@ -104,6 +105,19 @@ def test_under_a_small_memory_limit_cold_things_go_and_totals_stay_exact():
     for part in (pipeline.tracker.versions, pipeline.memory.history):
         assert part.held_bytes <= part.budget_bytes
     assert {"memory versions", "memory history", "memory rows"} <= snapshot.coverage.notices.keys()
+
+
+def test_the_memory_for_waves_takes_from_the_busiest_writers_first(monkeypatch):
+    monkeypatch.setattr(passes, "MAX_ENTRIES", 100)
+    sim = Simulation(healthy=False)
+    config = sim.create(make("ConfigMap", "a", "c"))
+    sim.begin()
+    for writer, writes in {"busy": 200, "quiet": 20, "steady": 60}.items():
+        for number in range(writes):
+            sim.patch(config, {"data": {"n": str(number)}}, writer)
+    sim.wait(passes.SWEEP_SECONDS + 1)
+    kept = {log.writer: len(log.times) for log in sim.pipeline.memory.write_logs.values()}
+    assert kept == {"busy": 40, "quiet": 20, "steady": 40}
 
 
 def test_a_resource_that_goes_and_comes_back_has_a_gap_until_counting_starts_again():

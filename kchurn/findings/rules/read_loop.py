@@ -7,7 +7,7 @@ from statistics import median
 from kchurn.findings import requests
 from kchurn.findings.requests import LEAST, PER_SECOND, Traffic
 from kchurn.findings.verdict import Verdict
-from kchurn.model.resources import EVENTS, LEASES, ObjectKey
+from kchurn.model.resources import LEASES, ObjectKey
 from kchurn.model.wording import count, duration, number
 from kchurn.tally.clients import READS, Caller, Span, Target
 from kchurn.tally.memory import Memory
@@ -101,17 +101,13 @@ def _throttle_seconds(caller: Caller) -> float | None:
 
 def _hot_neighbour(memory: Memory, targets: list[Target], caller: Caller) -> tuple[ObjectKey, float] | None:
     namespaces = {target.namespace for target in targets} | set(caller.client.user.split(":")[2:3])
-    hot = [
-        (trace.key, (trace.last - trace.first) / (trace.writes - 1))
-        for trace in memory.history.traces.values()
-        if trace.writes >= 3 and trace.key.namespace in namespaces and trace.key.resource not in (LEASES, EVENTS)
-        if trace.key.namespace and trace.last - trace.first >= 3
-    ]
-    return min((pair for pair in hot if pair[1] <= 10), key=lambda pair: pair[1], default=None)
+    fastest = memory.history.fastest()
+    hot = [fastest[name] for name in namespaces if name and name in fastest]
+    return next(((key, interval) for interval, key in sorted(hot) if interval <= 10), None)
 
 
 def judge_client(memory: Memory, caller: Caller) -> Verdict | None:
-    if caller.client.user == "system:apiserver" or not (looped := _looped(caller)):
+    if caller.client.user == "system:apiserver" or caller.reads < LEAST or not (looped := _looped(caller)):
         return None
     spans = list(looped.values())
     total, seconds = requests.extent(spans)

@@ -52,6 +52,8 @@ def judge_resource(traffic: Traffic) -> Verdict | None:
 
 
 def judge_client(caller: Caller) -> Iterator[Verdict]:
+    if caller.refusals < LEAST:
+        return
     writes = {target: span for target, span in caller.lately().items() if target.verb in WRITE_VERBS}
     sent: Counter[str] = Counter()
     accepted: Counter[tuple[str, str | None, str | None]] = Counter()

@@ -33,10 +33,9 @@ class _Counted(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = os.read(self.file.fileno(), len(buffer))
-        buffer[: len(data)] = data
-        self.count += len(data)
-        return len(data)
+        size = os.readv(self.file.fileno(), [buffer])
+        self.count += size
+        return size
 
 
 class LogStream(ExitStack):
