@@ -50,8 +50,8 @@ def judge(model: ProxyModel, activity: Activity) -> Verdict | None:
         severity="critical" if model.scan_is_huge and model.known else severity,
         cause=tuple(names(moved.writers[:1])) if needless else activity.service,
         subject=activity.service,
-        lead=f"UDP Service {activity.service} changed {count(len(triggers), 'time')}, through {source}; each time "
-        f"{model.name} scans the whole conntrack table {model.where}{_memory_risk(model)}",
+        lead=f"UDP Service {activity.service} changed {count(len(triggers), 'time')}, and each time {model.name} scans "
+        f"the whole conntrack table {model.where}{_memory_risk(model)}; the cause is {source}",
         advice=prose,
         snippet=snippet,
         first=times[0],

@@ -95,11 +95,17 @@ def _mark(finding: Finding, _: int) -> Text:
     return text((f"{phrases.MARKS[finding.severity]} {finding.severity}", styled.SEVERITIES[finding.severity]))
 
 
+def _subject(finding: Finding, width: int) -> Text:
+    more = f" +{finding.object_count - 1:,}" if finding.objects and finding.object_count > 1 else ""
+    name = str(finding.objects[0]) if finding.objects else finding.resource or ""
+    return text(_both_ends(name, width - len(more)), (more, FAINT))
+
+
 _FINDINGS = [
     Column("SEVERITY", 10, 10, _mark),
     Column("PATTERN", 16, 16, _plain(lambda finding: finding.pattern)),
-    Column("OBJECTS", 7, 7, _plain(lambda finding: f"{finding.object_count:,}"), from_width=100, right=True),
-    Column("LAST SEEN", 9, 9, _plain(lambda finding: f"{finding.last_seen:%H:%M:%S}"), from_width=120),
+    Column("OBJECT", 20, 80, _subject, from_width=76),
+    Column("LAST SEEN", 9, 9, _plain(lambda finding: f"{finding.last_seen:%H:%M:%S}"), from_width=140),
     Column("FINDING", 20, 400, _plain(lambda finding: finding.summary)),
 ]
 _PER_SECOND = Column("/S", 6, 6, lambda row, _: text((number(row.per_second), "bold")), right=True)
