@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kchurn.model.events import MetricsSample
+from kchurn.model.resources import LEASES
 from tests.support.audit import logged, read_files
 from tests.support.simulation import Simulation
 
@@ -93,8 +94,10 @@ def every(period, count, *arguments, **options):
             ],
             [],
         ),
-        (every(2, 90, "get", "leases.coordination.k8s.io", "lock"), []),
+        (every(2, 90, "get", LEASES, "lock"), []),
         (every(2, 90, "get", "configmaps", "lock"), []),
+        (every(0.8, 90, "get", LEASES, "lock") + every(1.6, 45, "update", LEASES, "lock"), []),
+        (every(0.2, 300, "get", LEASES, "lock") + every(2, 30, "update", LEASES, "lock"), ["read-loop"]),
         (every(0.5, 90, "get", "pods", "p") + every(0.5, 90, "patch", "pods", "p"), []),
         (every(400, 30, "watch", "pods", None, lasts=399), []),
         (every(0.2, 90, "list", "pods", None, query="continue=x"), []),

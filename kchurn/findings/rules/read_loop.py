@@ -53,7 +53,7 @@ def _is_routine(target: Target, span: Span, writes: int) -> bool:
     if target.resource.startswith("/") or target.name == "*" or target.selector == "(later pages)":
         return True
     if target.resource == LEASES and target.verb == "get":
-        return interval > 0.9  # a standby's look at its lock
+        return interval > 0.9 or 3 * writes >= span.count  # a standby's look at its lock, or a leader's two a renewal
     if target.subresource == "scale" or _unwatchable(target.resource):
         return interval > 5  # an autoscaler has no other way
     return bool(target.name) and 2 * writes >= span.count  # reading before writing
@@ -116,7 +116,8 @@ def judge_client(memory: Memory, caller: Caller) -> Verdict | None:
         return None
     rate, busiest = round(total / seconds, 2), next(iter(looped))
     missing = sum(span.count for target, span in looped.items() if target.code == 404)
-    does = f"reads the same {count(len(looped), 'target')} over and over: {count(rate, 'request')} a second"
+    same = count(len(looped), "target") if len(looped) > 1 else "target"
+    does = f"reads the same {same} over and over: {count(rate, 'request')} a second"
     if busiest.verb == "watch":
         does = f"reopens its watch of {busiest.resource}: {count(rate, 'request')} a second"
     does += f", {missing / total:.0%} of them 404" if missing else ""
