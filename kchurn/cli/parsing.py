@@ -32,6 +32,8 @@ class Program(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Moves the command's name to the front. With none, the screen is meant."""
+        if args[:1] in (["help"], ["version"]):  # as kubectl spells them
+            args = [*args[1:], f"--{args[0]}"]
         options = [one for command in self.commands.values() for one in command.params if isinstance(one, click.Option)]
         valued = {name for option in options if not option.is_flag for name in option.opts}
         switches = {name for option in options if option.is_flag for name in option.opts}

@@ -17,22 +17,23 @@ from kchurn.model.snapshot import Snapshot
 from kchurn.sources.cluster.credentials import Authenticator
 
 MAX_REASONS = 20
+SAID_TOPICS = "truncated", "unreadable", "no reads", "audit overlap", "namespace", "metrics", "absent"
 
 
 def run(given: flags.Flags) -> int:
     """Returns the exit status."""
-    settings, query = flags.settings(given), flags.query(given)
     gate = Gate(given["fail_on"], given["max_rate"], tuple(Allowance(*one) for one in given["allow"]))
+    settings, query = structs.replace(flags.settings(given), gated=gate.armed), flags.query(given)
     logs.configure(settings, may_use_stderr=True)
     pipeline = Pipeline(settings)
     _observe(settings, pipeline, given)
     snapshot = answer(pipeline, query)
     console.print_result(_render(structs.replace(snapshot, loading=None), given))
-    for topic in ("truncated", "unreadable", "no reads", "audit overlap", "namespace", "metrics"):
-        if notice := snapshot.coverage.notices.get(topic):
-            console.say(notice)
     trips = list(gate.trips(pipeline, query, snapshot))
-    blind_spots = list(gate.blind_spots(snapshot))
+    blind_spots = list(gate.blind_spots(pipeline, snapshot))
+    for topic, notice in snapshot.coverage.notices.items():
+        if topic.startswith(SAID_TOPICS) and notice not in blind_spots:
+            console.say(notice)
     for reason in [f"failed: {trip}" for trip in trips][:MAX_REASONS] + [
         f"could not tell: {spot}" for spot in blind_spots
     ]:

@@ -113,6 +113,8 @@ class _Answer:
             "rows": (pipeline.counts.folded, "cold rows were folded into rows named with a *; totals stay exact"),
         }
         notices = {f"memory {what}": f"To hold --max-memory, {n:,} {text}." for what, (n, text) in dropped.items() if n}
+        if (target := self.memory.started.target) and self._is_absent(target):
+            notices["absent"] = f"{pipeline.catalogue.describe(target)} was not found."
         if pipeline.board.dropped:
             notices["findings"] = (
                 "There were more findings, or objects in them, than are kept; the mildest were dropped."
@@ -122,6 +124,13 @@ class _Answer:
                 f"Figures from metrics cover one of several API servers ({servers} processes seen)."
             )
         return notices
+
+    def _is_absent(self, key: ObjectKey) -> bool:
+        """Whether an object's resource was listed whole, and it has not been seen."""
+        versions, lines = self.pipeline.tracker.versions, self.memory.watches.lines.values()
+        listed = any(line.resource == key.resource and line.detail not in (None, "unlisted") for line in lines)
+        seen = versions.get(key) or key in self.memory.history.traces or key.resource in versions.forgetful
+        return self.pipeline.counting and listed and not seen
 
     def _row(self, ranked: Ranked, changes: int = REPORTED_CHANGES) -> snapshot.Row:
         key, index = ranked.row.key, self.memory.index

@@ -26,6 +26,10 @@ class Gate(NamedTuple):
     max_per_minute: float | None = None
     allowed: tuple[Allowance, ...] = ()
 
+    @property
+    def armed(self) -> bool:
+        return bool(self.fail_on) or self.max_per_minute is not None
+
     def trips(self, pipeline: Pipeline, query: Query, snapshot: Snapshot) -> Iterator[str]:
         """Each reason to fail."""
         standings = pipeline.board.standings()
@@ -45,9 +49,9 @@ class Gate(NamedTuple):
                     name = pipeline.catalogue.describe(row.key)
                     yield f"{MAX_RATE}: {name} is written {number(rate)} times a minute, over {self.max_per_minute:g}"
 
-    def blind_spots(self, snapshot: Snapshot) -> Iterator[str]:
+    def blind_spots(self, pipeline: Pipeline, snapshot: Snapshot) -> Iterator[str]:
         """Each reason why a pass would mean nothing."""
-        if not self.fail_on and self.max_per_minute is None:
+        if not self.armed:
             return
         if snapshot.window.cut_short:
             yield "the run was cut short"
@@ -60,6 +64,12 @@ class Gate(NamedTuple):
             for line in own:
                 if line.state != "watching" or line.gaps:
                     yield f"{resource} could not be watched throughout: {line.reason or 'events were missed'}"
+        notices = snapshot.coverage.notices
+        if "absent" in notices:
+            yield notices["absent"]
+        for namespace in source.namespaces:
+            if (absent := notices.get(f"absent {namespace}")) and not _came_to_be(pipeline, namespace):
+                yield absent
         if source.origin == "cluster" and not any(line.state == "watching" for line in lines):
             yield "nothing was being watched at the end"
 
@@ -74,3 +84,10 @@ class Gate(NamedTuple):
             and any(fnmatchcase(name.lower(), allowance.target.lower()) for name in names)
             for allowance in self.allowed
         )
+
+
+def _came_to_be(pipeline: Pipeline, namespace: str) -> bool:
+    """Whether anything has been seen in a namespace."""
+    versions, lines = pipeline.tracker.versions, pipeline.memory.watches.lines
+    held = (version for resource, _ in lines for version in versions.of(resource, namespace))
+    return any(held) or any(key.namespace == namespace for key in pipeline.counts.rows)

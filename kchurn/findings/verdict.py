@@ -60,11 +60,11 @@ def mean_interval(times: Sequence[float]) -> float:
 
 
 def known(writers: Iterable[Writer]) -> list[Writer]:
-    """One for each name, the most frequent first. A manager is left out where an audit log gave its user."""
+    """One for each manager and user, the most frequent first. A manager with no user yields to itself with one."""
     named = [writer for writer in writers if writer.name]
     signed = {writer.manager for writer in named if writer.user}
-    by_name = {writer.name: writer for writer in named if writer.user or writer.manager not in signed}
-    return [by_name[name] for name, _ in Counter(writer.name for writer in named).most_common() if name in by_name]
+    by_name = {str(writer): writer for writer in named if writer.user or writer.manager not in signed}
+    return [by_name[name] for name, _ in Counter(map(str, named)).most_common() if name in by_name]
 
 
 def names(writers: Iterable[Writer]) -> list[str]:

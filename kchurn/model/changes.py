@@ -14,6 +14,7 @@ Certainty = Literal["certain", "likely", "unknown"]
 Op = Literal["added", "removed", "changed", "reordered", "truncated", "unchanged"]
 Scope = Literal["annotations", "labels", "metadata", "status", "content", "mixed", "bookkeeping", "unseen", "noop"]
 
+DIGEST_PREFIX = "digest-"  # of a value that was redacted, or is a Secret's
 ABSENT = b""
 EMPTY = (ABSENT, b"{}", b"[]", b"null")
 

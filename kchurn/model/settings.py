@@ -66,5 +66,6 @@ class Settings(Struct, frozen=True):
     max_memory_bytes: int = 1024 * MIB
     kube_proxy: KubeProxy | None = None
     redact: bool = False
+    gated: bool = False  # a pass is at stake, so an empty namespace is checked to exist
     verbose: bool = False
     log_file: str | None = None

@@ -3,6 +3,8 @@
 import hashlib
 import secrets
 
+from kchurn.model.changes import DIGEST_PREFIX
+
 
 class Digester:
     def __init__(self, key: bytes | None = None) -> None:
@@ -11,4 +13,4 @@ class Digester:
 
     def __call__(self, text: str) -> str:
         digest = hashlib.blake2b(text.encode(errors="replace"), key=self._key, digest_size=8)
-        return f"digest-{digest.hexdigest()}"
+        return DIGEST_PREFIX + digest.hexdigest()

@@ -76,6 +76,8 @@ def select(stream: Iterable[Event], selection: Selection) -> Iterator[Event]:
                 excluded=chosen.excluded or event.excluded,
                 target=chosen.target or event.target,
             )
+        elif isinstance(event, events.MetricsSample) and not selection.metrics:
+            continue
         elif isinstance(event, events.Request | events.LoggedWrite):
             request = event if isinstance(event, events.Request) else event.request
             if not chosen.has(request.resource, request.namespace):

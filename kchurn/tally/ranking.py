@@ -2,8 +2,9 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from functools import cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -38,9 +39,9 @@ class Ranking:
         index: Index,
         query: Query,
         cited: Container[ObjectKey],
-        among: Container[ObjectKey] | None,
+        among: Collection[ObjectKey] | None,
     ) -> None:
-        """Rows in `cited` are never expected. If `among` is given, no other row is ranked."""
+        """Rows in `cited` are never expected. If `among` is given, those are ranked, written to or not."""
         self.counts, self.index, self.query = counts, index, query
         self.visible = cache(self._visible)
         self._labels = cache(_labels)
@@ -51,7 +52,8 @@ class Ranking:
         by_cell = bool(query.ignore or (query.in_group and query.in_group[0] in ("writer", "field")))
         narrowed = bool(query.text or query.in_group or query.only or among is not None)
         alone = query.only if query.only == query.detail else None  # for a detail, which needs no totals
-        for row in filter(None, [counts.rows.get(alone)]) if alone else counts.rows.values():
+        quiet = [Tally(key, None, {}) for key in islice(among or (), query.top) if key not in counts.rows]
+        for row in filter(None, [counts.rows.get(alone)]) if alone else chain(counts.rows.values(), quiet):
             writes, size, expected_writes = row.writes, row.size_bytes, row.expected_writes
             if hidden and row.key in hidden:
                 self.ignored += writes

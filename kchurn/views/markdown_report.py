@@ -56,7 +56,7 @@ def render(snapshot: Snapshot, *, show_values: bool = False) -> str:
     lines += [] if snapshot.findings else ["None.", ""]
     for table in tables.tables(snapshot):
         lines += _table(table)
-    lines += [] if snapshot.objects else [phrases.nothing_seen(window.seconds), ""]
+    lines += [] if snapshot.objects else [_escaped(phrases.nothing_reported(snapshot)), ""]
     if diffed := [row for row in snapshot.objects if row.recent_changes and not row.expected][:DIFFED_ROWS]:
         masked = "" if show_values else "ConfigMap data and env values are masked; `--show-values` shows them."
         lines += ["## Recent changes", "", *([masked, ""] if masked else [])]

@@ -23,9 +23,9 @@ def scope(name: Scope) -> str:
 def change(row: Counters) -> str:
     """What kind of write a row mostly gets."""
     if not row.updates or row.creates + row.deletes > row.updates:
-        return {(True, True): "re-created", (True, False): "created", (False, True): "deleted"}.get(
-            (row.creates > 0, row.deletes > 0), "quiet"
-        )
+        if isinstance(row, Row) and row.creates > 1:
+            return "re-created"
+        return "+".join(word for word, n in (("created", row.creates), ("deleted", row.deletes)) if n) or "quiet"
     seen: list[Scope] = [name for name in row.scopes if name != "unseen"] or list(row.scopes)
     return scope(seen[0]) if len(seen) == 1 else f"{seen[0]} +{len(seen) - 1}"
 
@@ -42,7 +42,7 @@ def writers(row: Counters) -> str:
         if (who.user or who.manager) in blamed:
             first[name] = None
     if isinstance(row, Row) and "fight" in row.patterns and first:
-        return " ⇄ ".join([*first, *first][:2] if len(blamed) > 1 else [*first, "unknown"])
+        return " ⇄ ".join([*first, *(first if len(blamed) > 1 else ["unknown"])][:2])
     names = sorted(
         counts,
         key=lambda name: (name not in first, name == "unknown" and 2 * counts[name] <= counts.total(), -counts[name]),
@@ -79,12 +79,19 @@ def place(line: DiffLine) -> str:
     return line.path + (f" line {line.line}" if line.line else "") + (" (reordered)" if line.op == "reordered" else "")
 
 
+def one_side(line: DiffLine) -> str | None:
+    """What was added or removed. Before a number, a bare minus would read as its sign."""
+    if line.op not in ("added", "removed"):
+        return None
+    mark = line.op if not line.line else "+" if line.op == "added" else "-"
+    return f"{mark} {value(line.new if line.op == 'added' else line.old)}"
+
+
 def diff_text(line: DiffLine) -> str:
     old, new = sides(line)
     if line.op == "unchanged" or (line.op == "changed" and line.old is None and line.new is None):
         return f"{line.path} did not move" if line.op == "unchanged" else f"{line.path} moved; no other field was seen"
-    values = {"added": f"+ {new}", "removed": f"- {old}", "truncated": f"({new})"}.get(line.op, f"{old} → {new}")
-    return f"{place(line)}  {values}"
+    return f"{place(line)}  {one_side(line) or (f'({new})' if line.op == 'truncated' else f'{old} → {new}')}"
 
 
 def row_cost(row: Row) -> str | None:
@@ -98,6 +105,8 @@ def row_cost(row: Row) -> str | None:
 def evidence(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, figure in found.items():
         label = name.replace("_", " ")
+        if name == "conditional":
+            continue  # the assumption says so in words
         if isinstance(figure, bool):
             yield label, "yes" if figure else "no"
         elif isinstance(figure, int | float):
@@ -141,6 +150,11 @@ def totals(snapshot: Snapshot) -> str:
 
 def nothing_seen(seconds: float, but: str = "") -> str:
     return f"No writes{but} in {duration(seconds)} of looking. A slower cycle is not ruled out."
+
+
+def nothing_reported(snapshot: Snapshot) -> str:
+    target = snapshot.source.target
+    return nothing_seen(snapshot.window.seconds, f" to {target}" if target else "")
 
 
 def watch_trouble(line: WatchCoverage) -> str | None:

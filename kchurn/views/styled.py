@@ -44,9 +44,8 @@ def diff(line: DiffLine) -> Text:
     """The part of a value that changed is underlined, and long stretches that did not are cut."""
     path = (phrases.place(line) + "  ", NAME)
     old, new = phrases.sides(line)
-    if line.op in ("added", "removed"):
-        shown = (f"+ {new}", NEW) if line.op == "added" else (f"- {old}", OLD)
-        return text(path, (shorten(shown[0], MAX_VALUE_CHARACTERS), shown[1]))
+    if shown := phrases.one_side(line):
+        return text(path, (shorten(shown, MAX_VALUE_CHARACTERS), NEW if line.op == "added" else OLD))
     if line.op in ("truncated", "unchanged") or line.old is line.new:
         return text((phrases.diff_text(line), FAINT))
     if re.match(r"\d{4}-\d\d-\d\dT", old) and old[:11] == new[:11]:

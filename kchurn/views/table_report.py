@@ -26,7 +26,7 @@ def render(snapshot: Snapshot, width: int | None, *, colour: bool) -> str:
             for line in [Text(), text((table.title, "bold")), *_table(table, width)]:
                 console.print(line, soft_wrap=True)
         if not snapshot.objects:
-            console.print(text(phrases.nothing_seen(snapshot.window.seconds)))
+            console.print(text(phrases.nothing_reported(snapshot)))
         console.print()
         for gap in phrases.gaps(snapshot):
             console.print(text((gap, FAINT)))

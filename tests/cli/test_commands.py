@@ -73,6 +73,32 @@ def test_a_signal_while_settling_is_no_verdict(plane, api, namespace):
     assert run.process.returncode == 3
 
 
+@pytest.mark.parametrize(
+    ("flags", "status", "said"),
+    [
+        ("cm/c -n {}", 0, "watching"),
+        ("cm/typo -n {}", 3, "ConfigMap {}/typo was not found"),
+        ("-r deploy -n {}", 0, "watching"),
+        ("-r deploy -n {}x", 3, "no namespace {}x"),
+    ],
+)
+def test_a_gate_cannot_pass_on_what_does_not_exist(plane, api, namespace, flags, status, said):
+    api.create(make("ConfigMap", namespace, "c"))
+    gate = "snapshot", "--duration", "0.2", "--no-metrics", "--fail-on", "warning"
+    done = kchurn(*gate, *flags.format(namespace).split(), kubeconfig=plane.kubeconfig)
+    assert (done.returncode, done.stderr.count(said.format(namespace))) == (status, 1), done.stderr
+
+
+def test_a_gate_may_start_before_its_namespace_is_made(plane, api, namespace):
+    later = f"{namespace}-later"
+    gate = "snapshot", "-n", later, "-r", "cm", "--duration", "4", "--max-rate", "1000"
+    with Command(*gate, kubeconfig=plane.kubeconfig) as run:
+        api.create(make("Namespace", None, later))
+        api.create(make("ConfigMap", later, "c"))
+        run.json(None)
+    assert run.process.returncode == 0
+
+
 def test_a_bad_selector_is_wrong_usage(plane):
     done = kchurn("snapshot", "-r", "cm", "-l", "a=b c", kubeconfig=plane.kubeconfig)
     assert done.returncode == 2 and "label selector" in done.stderr
@@ -175,6 +201,11 @@ def test_a_file_gives_kube_proxys_findings_only_if_what_routes_is_selected(resou
 @pytest.mark.parametrize("command", ["", " snapshot"])
 def test_wrong_usage_names_the_command_as_it_is_typed(command):
     assert f"Try 'kchurn{command} --help'" in kchurn(*command.split(), "-n", "-").stderr
+
+
+@pytest.mark.parametrize(("word", "flag"), [("version", "--version"), ("help record", "record --help")])
+def test_help_and_version_may_be_words(word, flag):
+    assert kchurn(*word.split()).stdout == kchurn(*flag.split()).stdout != ""
 
 
 def test_a_closed_pipe_is_no_failure():

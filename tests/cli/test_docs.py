@@ -30,12 +30,16 @@ def test_a_command_that_needs_a_cluster_or_a_file_is_right_up_to_that(command, t
     assert re.search("no kubeconfig|there is no file", done.stderr), done.stderr
 
 
+def slug(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)(?:#([^)]*))?\)", page.read_text()):
         linked = page.parent / target if target else page
         headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
-        assert linked.exists() and anchor in ["", *(text.lower().replace(" ", "-") for text in headings)], target
+        assert linked.exists() and anchor in ["", *map(slug, headings)], target
 
 
 def test_every_pattern_has_a_rule_and_a_row_in_the_manual():

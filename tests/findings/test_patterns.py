@@ -10,6 +10,8 @@ import yaml
 from kchurn.findings import judge
 from kchurn.model import events
 from kchurn.model.findings import RANK
+from kchurn.sources.digests import Digester
+from kchurn.views import phrases
 from tests.support import objects, scenes
 from tests.support.live import row
 from tests.support.objects import make, stamp
@@ -518,3 +520,29 @@ def test_a_fight_is_found_within_seconds_behind_a_long_queue(monkeypatch):
         sim.patch(contested, {"data": {"a": str(number % 2 + 1)}}, f"writer-{number % 2}")
     sim.wait(judge.LONGEST_STRIDE_SECONDS + 1)
     assert patterns(sim.snapshot(report=False).findings) == ["fight"] and sim.pipeline.memory.waiting
+
+
+def test_two_programs_that_log_in_as_one_user_are_both_named():
+    sim = Simulation(healthy=False)
+    config = sim.create(make("ConfigMap", "shop", "c", data={"a": "0"}))
+    sim.feed(events.WatchChanged(sim.now, "configmaps", None, "watching", "full"))
+    sim.begin()
+    for number, manager in enumerate(["gitops", "scaler"] * 4):
+        client, name = events.Client("admin", None, manager, None, None), {"namespace": "shop", "name": "c"}
+        sim.feed(events.Request(sim.now, client, "patch", "configmaps", **name, manager=manager, action="update"))
+        sim.patch(config, {"data": {"a": str(number % 2 + 1)}}, manager)
+        sim.wait(3)
+    snapshot = sim.report()
+    assert snapshot.findings[0].summary.startswith("gitops (admin) and scaler (admin) undo each other's")
+    assert sorted(phrases.writers(row(snapshot, "c")).split(" ⇄ ")) == ["gitops", "scaler"]
+
+
+@pytest.mark.parametrize(("kind", "severity"), [("ConfigMap", "info"), ("Secret", "warning")])
+def test_a_redacted_value_is_not_known_to_be_random(kind, severity):
+    sim, digest = Simulation(healthy=False), Digester()
+    manifest = sim.create(make(kind, "shop", "c", data={"a": digest("0")}))
+    sim.begin()
+    for number in range(1, 9):
+        sim.wait(3)
+        sim.patch(manifest, {"data": {"a": digest(str(number))}}, "writer")
+    assert [(one.pattern, one.severity) for one in sim.report().findings] == [("regenerated", severity)]

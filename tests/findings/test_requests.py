@@ -96,6 +96,7 @@ def every(period, count, *arguments, **options):
         ),
         (every(2, 90, "get", LEASES, "lock"), []),
         (every(2, 90, "get", "configmaps", "lock"), []),
+        ([event | {"userAgent": "kchurn/0.1.0"} for event in every(2, 90, "list", "pods", None)], []),
         (every(0.8, 90, "get", LEASES, "lock") + every(1.6, 45, "update", LEASES, "lock"), []),
         (every(0.2, 300, "get", LEASES, "lock") + every(2, 30, "update", LEASES, "lock"), ["read-loop"]),
         (every(0.5, 90, "get", "pods", "p") + every(0.5, 90, "patch", "pods", "p"), []),
@@ -113,3 +114,12 @@ def test_a_log_tells_a_loop_from_a_healthy_client(tmp_path, events, expected):
     assert [(one.pattern, one.severity, one.writers) for one in findings] == [
         (name, "warning", ["client"]) for name in expected
     ]
+
+
+@pytest.mark.parametrize(("one_in", "severity"), [(3, "warning"), (20, "info")])
+def test_a_busy_clients_odd_no_op_is_only_info(tmp_path, one_in, severity):
+    versions = (str(n - (n % one_in == 1)) for n in range(400))
+    events = [event for n, sent in enumerate(versions) for event in logged(n / 4, "update", "pods", "p", version=sent)]
+    (tmp_path / "log").write_text("".join(json.dumps(event) + "\n" for event in events))
+    [finding] = read_files(audit_logs=(str(tmp_path / "log"),)).findings
+    assert (finding.pattern, finding.severity) == ("noop-writes", severity) and "pods shop/p" in finding.summary

@@ -121,6 +121,10 @@ def test_any_damage_gives_what_came_before_it_or_a_clear_error(tmp_path_factory,
         assert "damaged" in str(error)
 
 
+def test_no_metrics_leaves_out_a_recordings_samples():
+    assert read_files(recording=str(VERSION_1), selection={"metrics": False}).requests is None
+
+
 def test_since_and_until_cut_stretches_that_add_up():
     def totals(**cut):
         found = read_files(recording=str(VERSION_1), **{name: moment(text) for name, text in cut.items()})

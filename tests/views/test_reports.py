@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from kchurn.model.resources import ObjectKey
 from kchurn.model.wording import UNPRINTABLE
-from kchurn.views import json_report, markdown_report, table_report
+from kchurn.views import json_report, markdown_report, phrases, table_report
 from kchurn.views.tui import takeaway
 from tests.support import objects
 from tests.support.hostile import HOSTILE, hostile_fight
@@ -68,3 +68,12 @@ def test_with_nothing_seen_a_report_says_for_how_long_it_looked():
     sim.wait(30)
     for printed in (markdown_report.render(sim.report()), table_report.render(sim.report(), None, colour=False)):
         assert "No writes in 30 s of looking. A slower cycle is not ruled out." in printed
+
+
+@pytest.mark.parametrize(("lives", "label"), [(1, "created+deleted"), (2, "re-created")])
+def test_only_a_name_that_came_back_was_re_created(lives, label):
+    sim = Simulation(healthy=False)
+    sim.begin()
+    for _ in range(lives):
+        sim.delete(sim.create(make("Pod", "shop", "p")))
+    assert phrases.change(sim.report().objects[0]) == label

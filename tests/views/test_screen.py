@@ -82,6 +82,23 @@ async def test_what_is_hidden_is_always_shown_and_can_be_undone_and_reset_starts
         assert rows(driver) == [] and "A slower cycle is not ruled out" in driver.text
 
 
+async def test_a_field_to_ignore_is_chosen_with_the_keys():
+    shop = Shop()
+    shop.sim.patch(shop.configs["one"], {"data": {"other": "x"}}, "one-writer")
+    async with screen(shop) as driver:
+        await driver.press("i", "down", "enter")
+        assert "field data.other" in driver.text
+
+
+async def test_every_finding_of_the_demo_leads_to_rows_even_if_nothing_wrote_to_them():
+    async with screen(Replayed(), (160, 45)) as driver:
+        await driver.press("space", "f")
+        for finding in driver.app.session.snapshot.findings:
+            await driver.press("enter")
+            assert set(finding.objects) <= {row.key for row in driver.app.session.snapshot.objects}, finding.summary
+            await driver.press("escape", "down")
+
+
 async def test_groups_and_findings_lead_to_their_objects_and_escape_comes_back():
     shop = Shop()
     shop.write("one", 8)

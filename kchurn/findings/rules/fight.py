@@ -73,7 +73,8 @@ def judge(cause: Cause) -> Verdict | None:
         names = sorted({f"{writer} in pod {writer.pod}" for writer in writers if writer.pod})
     managers = sorted({writer.manager for writer in writers if writer.manager})
     prose, snippet = advice.for_fight(cause.trace.key, cause.kind, paths, managers)
-    if not sure:
+    unrecorded = not all(writer.name for writer in writers)
+    if unrecorded:
         prose = (
             "Kubernetes does not record who removes a field, so the other side could be another program or "
             f"{listing(names)} itself: a recording with its audit log names it. {prose}"
@@ -82,7 +83,7 @@ def judge(cause: Cause) -> Verdict | None:
         "fight",
         "warning",
         paths,
-        subject=listing(names if sure else [*names, "an unrecorded writer"]),
+        subject=listing([*names, "an unrecorded writer"] if unrecorded else names),
         verb="undo each other's" if sure else "may be undoing each other's",
         remark="",
         advice=prose,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from kchurn.findings.requests import LEAST, PER_SECOND, UPDATES, Traffic, client_verdict, extent
 from kchurn.findings.verdict import Verdict
 from kchurn.model.resources import ObjectKey
-from kchurn.model.wording import count, number
+from kchurn.model.wording import number
 from kchurn.tally.clients import Caller, Span
 
 _ADVICE = (
@@ -45,13 +45,15 @@ def judge_client(caller: Caller) -> Iterator[Verdict]:
         if total < LEAST or (total < 2 * len(noops) and total < 5 * LEAST):  # one pass at start-up is routine
             continue
         rate = round(total / max(seconds, 1), 2)
+        sent = sum(span.count for t, span in caller.targets.items() if t.resource == resource and t.verb in UPDATES)
+        where = f"{len(noops):,} objects of {resource}" if len(noops) > 1 else f"{resource} {next(iter(noops))}"
         yield client_verdict(
             caller,
             "noop-writes",
-            "warning" if rate >= 0.1 else "info",
+            "warning" if rate >= 0.1 and 10 * total >= sent else "info",
             resource,
             spans,
-            f"sends {number(rate)} updates a second that store nothing, to {count(len(noops), 'object')} of {resource}",
+            f"sends {number(rate)} updates a second that store nothing, to {where}",
             advice=_ADVICE,
             objects=sorted(noops, key=lambda key: -noops[key].count),
             evidence={"per_second": rate},

@@ -107,7 +107,8 @@ def _hot_neighbour(memory: Memory, targets: list[Target], caller: Caller) -> tup
 
 
 def judge_client(memory: Memory, caller: Caller) -> Verdict | None:
-    if caller.client.user == "system:apiserver" or caller.reads < LEAST or not (looped := _looped(caller)):
+    own = caller.client.user == "system:apiserver" or caller.client.user_agent.startswith("kchurn/")
+    if own or caller.reads < LEAST or not (looped := _looped(caller)):
         return None
     spans = list(looped.values())
     total, seconds = requests.extent(spans)

@@ -5,7 +5,9 @@ import re
 from kchurn.changes.excerpt import Excerpt, identity, read
 from kchurn.findings.cause import Cause
 from kchurn.findings.verdict import LOOP_SECONDS, Verdict
+from kchurn.model.changes import DIGEST_PREFIX
 from kchurn.model.paths import Path, leaf
+from kchurn.model.resources import SECRETS
 
 ROUNDS = 6
 MIN_CHARACTERS = 6
@@ -35,14 +37,15 @@ def judge(cause: Cause) -> Verdict | None:
             paths.append(path)
     if not paths or cause.counts_pods:
         return None
+    fast = cause.interval(paths[0]) < (10 if cause.restarts_pods and leaf(paths[0]) != "image" else 1) * LOOP_SECONDS
+    digested = str(read(cause.fields[paths[0]][-1].new)).startswith(DIGEST_PREFIX)
+    redacted = digested and cause.trace.key.resource != SECRETS  # then a counter or a message looks the same
     return cause.verdict(
         "regenerated",
-        "warning"
-        if cause.interval(paths[0]) < (10 if cause.restarts_pods and leaf(paths[0]) != "image" else 1) * LOOP_SECONDS
-        else "info",
+        "warning" if fast and not redacted else "info",
         paths,
         verb="gives a never-repeating value to",
-        remark=": it may be generating one on every pass",
+        remark=": it may be generating one on every pass" + ", or it may be a redacted counter or text" * redacted,
         advice="Look for a random function in a template that is rendered again and again (randAlphaNum or "
         "genSelfSignedCert in a Helm chart). Generate the value once, and reuse the stored one afterwards. If it "
         "is a password, whatever read an earlier value may already be locked out.",

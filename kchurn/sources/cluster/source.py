@@ -114,10 +114,25 @@ class ClusterSource:
                 f"this user may not watch anything that was selected: {own[0].reason}\n"
                 "It needs list and watch on those resources: `kchurn rbac` prints a role, and -n chooses a namespace."
             )
+        for namespace in self._plan.chosen.namespaces if self.settings.gated else ():
+            if not any(watch.objects for watch in own if watch.reader.read.namespace == namespace):
+                await self._say_if_absent(namespace)
         if self._plan.costs_routing:
             looked = asyncio.Event()
             self._spawn(self._follow_kube_proxy(looked))
             await _all_set([looked], 5)
+
+    async def _say_if_absent(self, namespace: str) -> None:
+        """A list in a namespace that does not exist succeeds, and is empty."""
+        try:
+            await self.client.get(
+                f"/api/v1/namespaces/{namespace}", timeout_seconds=SIZING_SECONDS, counted_as=("namespaces", "get")
+            )
+        except Failure as failure:
+            if failure.status == 404:
+                self.emit(
+                    Notice(self.now(), f"absent {namespace}", f"There was no namespace {namespace} at the start.")
+                )
 
     async def start_counting(self) -> None:
         if self.settings.selection.metrics:

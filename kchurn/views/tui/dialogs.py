@@ -39,6 +39,7 @@ class Help(ModalScreen[None]):
 
 
 class Choice(ModalScreen[str]):
+    AUTO_FOCUS = "OptionList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,q", "dismiss"),
         Binding("j", "app.simulate_key('down')"),
