@@ -69,23 +69,28 @@ class _Pace(NamedTuple):
 
     share: float
     seconds: float
+    look_seconds: float = 0  # between looks at what is due
 
     def due(self, new: int, count: int, waited_seconds: float) -> bool:
         return new >= self.share * count or waited_seconds >= self.seconds
 
 
 PROMPT = _Pace(0.1, AGAIN_SECONDS)
-UNHURRIED = _Pace(0.5, 120)  # for writers and clients where nothing ages out; a client's run is kept for 150 s
+UNHURRIED = _Pace(0.5, 120, 10)  # for writers and clients where nothing ages out; a client's run is kept for 150 s
 
 
 class _Paced(Generic[T]):
     def __init__(self, count: Callable[[T], int], pace: _Pace) -> None:
         self._count, self._pace = count, pace
         self._waiting: dict[T, None] = {}
+        self._looked = 0.0
         self._judged: WeakKeyDictionary[T, tuple[int, float]] = WeakKeyDictionary()
 
-    def due(self, touched: Iterable[T], now: float, final: bool) -> list[T]:
-        self._waiting |= dict.fromkeys(touched)
+    def due(self, take_touched: Callable[[], list[T]], now: float, final: bool) -> list[T]:
+        if now - self._looked < self._pace.look_seconds and not final:
+            return []
+        self._looked = now
+        self._waiting |= dict.fromkeys(take_touched())
         due = []
         for item in list(self._waiting):
             count, (before, then) = self._count(item), self._judged.get(item, (0, now))
@@ -129,9 +134,9 @@ class Judge:
 
     def _writers_and_clients(self, final: bool) -> None:
         memory, now = self.memory, self.memory.now
-        for written in self._logs.due(memory.write_logs.take_touched(), now, final):
+        for written in self._logs.due(memory.write_logs.take_touched, now, final):
             self._file(written.resource, wave.judge, memory, written)
-        for caller in self._callers.due(memory.clients.callers.take_touched(), now, final):
+        for caller in self._callers.due(memory.clients.callers.take_touched, now, final):
             self._file(caller.client.user, read_loop.judge_client, memory, caller)
             self._file(caller.client.user, noop_writes.judge_client, caller)
             self._file(caller.client.user, rejected_writes.judge_client, caller)

@@ -3,9 +3,8 @@
 import heapq
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from kchurn.model.events import Client, Request
 from kchurn.model.resources import ObjectKey
@@ -22,7 +21,7 @@ READS = ("get", "list", "watch")
 _OTHERS = Client("(other clients)", None, "", None, None)
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True, gc=False, cache_hash=True):
     verb: str
     resource: str
     subresource: str | None
@@ -133,9 +132,9 @@ class Clients:
             for target, span in list(caller.targets.items()):
                 if span.count <= rare and target.name != "*":
                     del caller.targets[target]
-                    whole = target._replace(namespace=None, name="*", selector=None)
+                    whole = structs.replace(target, namespace=None, name="*", selector=None)
                     if whole.resource.startswith("/"):
-                        whole = whole._replace(resource="/*")
+                        whole = structs.replace(whole, resource="/*")
                     total = caller.targets.setdefault(whole, Span(span.first))
                     total.first, total.last = min(total.first, span.first), max(total.last, span.last)
                     total.count += span.count

@@ -16,6 +16,7 @@ KEPT = 12
 MAX_STRANDS = 64
 MAX_RECORD_BYTES = 32_768
 FORGET_SECONDS = 3 * 3600
+FEW_OBJECTS = 1000
 TRACE_BYTES, STRAND_BYTES, RECORD_BYTES = 420, 260, 50
 
 _HEAD = struct.Struct("<dQI?")  # time, serial, the object's size, late
@@ -116,9 +117,9 @@ class History:
     def fastest(self) -> dict[str | None, tuple[float, ObjectKey]]:
         """In each namespace, the shortest interval between one object's writes, Leases and Events aside.
 
-        It is worked out again once there have been as many writes as a tenth of the objects.
+        Among many objects, it is worked out again only after as many writes.
         """
-        if 10 * (self._serial - self._fastest_serial) >= len(self.traces):
+        if self._serial - self._fastest_serial > max(len(self.traces) - FEW_OBJECTS, 0):
             self._fastest, self._fastest_serial = {}, self._serial
             for key, trace in self.traces.items():
                 if trace.writes >= 3 and trace.last - trace.first >= 3 and key.resource not in (LEASES, EVENTS):

@@ -1,6 +1,7 @@
 """A replayed day, a large audit log, and the load on a real API server."""
 
 import json
+import os
 import random
 import subprocess
 import tempfile
@@ -106,6 +107,7 @@ def _write_log(file, size_bytes):
             )
             lines += 3 if verb == "watch" else 2
     file.flush()
+    os.fsync(file.fileno())  # so that writing it out does not slow its reader
     return lines
 
 

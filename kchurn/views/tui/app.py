@@ -30,7 +30,7 @@ from kchurn.views.tui.session import Session, following, objects_of
 
 REFRESH_SECONDS = 1.0
 LOADING_REFRESH_SECONDS = 0.2
-REST_FACTOR = 12  # an answer that took 0.2 s is followed by 2.4 s in which the collector only collects
+REST_FACTOR = 25  # an answer that took 0.1 s is followed by 2.5 s in which the collector only collects
 LONGEST_REST_SECONDS = 5
 SAVED_ROWS = 50
 
