@@ -13,6 +13,7 @@ from kchurn.model.paths import Item
 
 # Keys by API convention, the most telling first. One is used only if every item has it, and no two the same.
 KEYS = ("mountPath", "name", "type", "ip", "addresses", "key", "id", "uid", "containerPort", "port", "address", "host")
+MAX_IN_PLACE = 16  # each changed item costs a search of the whole list
 
 Keyed = dict[Item, bytes]
 Fields = dict[str, Raw]
@@ -35,9 +36,11 @@ def in_place(old: list[bytes], new: list[bytes], text: bytes) -> list[tuple[Item
     """
     if len(old) != len(new):
         return None
-    changed = []
+    changed: list[tuple[Item, Fields, Fields]] = []
     for was, now in zip(old, new, strict=True):
         if was != now:
+            if len(changed) == MAX_IN_PLACE:
+                return None
             before, after = decode(MAP, was), decode(MAP, now)
             name = _usual_key(tuple(after))
             if not name or before.get(name) != after[name]:

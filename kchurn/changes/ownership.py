@@ -1,7 +1,7 @@
 """Reads FieldsV1: which entries of managedFields own a path."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError
@@ -15,6 +15,7 @@ from kchurn.model.paths import Item, Path
 LEAF = b"{}"
 CACHED = 2048
 MAX_CACHED_BYTES = 8192  # × 2,048 nodes × key and children bounds the cache near 40 MB; 3 MB is usual
+MAX_ITEMS_READ = 16  # in one update, since each is a search of its list; further ones count as unowned
 
 # An entry that made one of these maps and lost its keys reads `{}`, exactly as if it owned the map whole.
 _NEVER_ATOMIC = {("metadata", "annotations"), ("metadata", "labels"), ("data",), ("spec",), ("status",), ()}
@@ -58,11 +59,12 @@ def node(raw: bytes) -> Node:
 class Owners:
     """The owners of one version's fields."""
 
-    __slots__ = ("document", "reached", "read_items")
+    __slots__ = ("document", "node", "reached", "read_items")
 
     def __init__(self, document: Document) -> None:
         self.document = document
-        self.read_items = False
+        self.node = cache(node)  # large ones too, while this lasts
+        self.read_items = 0
         self.reached: dict[Path, tuple[int, Nodes]] = {(): (0, [(e, bytes(e.fields)) for e in document.entries])}
 
     def descend(self, path: Path) -> tuple[int, Nodes]:
@@ -70,34 +72,34 @@ class Owners:
         if found := self.reached.get(path):
             return found
         depth, nodes = found = self.descend(path[:-1])
-        if depth == len(path) - 1 and (inner := [(entry, node(raw)) for entry, raw in nodes if raw != LEAF]):
+        if depth == len(path) - 1 and (inner := [(entry, self.node(raw)) for entry, raw in nodes if raw != LEAF]):
             step = path[-1]
             nodes = [(entry, child) for entry, parent in inner if (child := parent.children.get(step))]
-            if not nodes and not isinstance(step, str):
+            if not nodes and not isinstance(step, str) and self.read_items < MAX_ITEMS_READ:
                 item = self._item(path)
                 nodes = [(entry, child) for entry, parent in inner if (child := _child_for(parent, item))]
             found = len(path), nodes
         self.reached[path] = found
         return found
 
-    def of(self, edit: Edit, previous: Document) -> list[Entry]:
+    def of(self, edit: Edit, previous: "Owners") -> list[Entry]:
         """The entries that `edit` would have made owners."""
         depth, nodes = self.descend(edit.path)
         if edit.path[:depth] in _NEVER_ATOMIC or edit.op == "truncated":
             return []
         if depth == len(edit.path) and (edit.op == "removed" or any(raw != LEAF for _, raw in nodes)):
             added = _members(edit.new) - _members(edit.old)
-            return [entry for entry, raw in nodes if node(raw).members & added]
+            return [entry for entry, raw in nodes if self.node(raw).members & added]
         if nodes and (edit.op in ("removed", "reordered") or edit.old[:1] == b"["):
             # Emptying a granular map or set leaves the same `{}` as owning an atomic one. The old version tells.
-            _, before = Owners(previous).descend(edit.path[:depth])
+            _, before = previous.descend(edit.path[:depth])
             if any(raw != LEAF for _, raw in before):
                 return []
         return [entry for entry, _ in nodes]
 
     def _item(self, path: Path) -> Any:
         """The list item at `path`, for lists whose declared keys are not the ones in the path."""
-        self.read_items = True
+        self.read_items += 1
         tree = self.document.get(str(path[0]))
         for step in path[1:]:
             if isinstance(step, str):
@@ -129,8 +131,8 @@ def claims(old: Document, new: Document, edits: Sequence[Edit], paths: tuple[Pat
         listed = tuple([(entry.manager, _under(bytes(entry.fields), sections)) for entry in entries])
         if found := _claims.get(known := (paths, listed)):
             return found
-    owners = Owners(new)
-    owned = [{id(entry) for entry in owners.of(edit, old) if entry.is_client} for edit in edits]
+    owners, previous = Owners(new), Owners(old)
+    owned = [{id(entry) for entry in owners.of(edit, previous) if entry.is_client} for edit in edits]
     found = Claims(tuple(n for n, entry in enumerate(entries) if any(id(entry) in one for one in owned)), all(owned))
     if known and not owners.read_items and sum(len(entry.fields) for entry in entries) <= MAX_CACHED_BYTES:
         if len(_claims) >= CACHED:

@@ -7,7 +7,7 @@ from deepdiff import DeepDiff
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kchurn.changes import walk
+from kchurn.changes import lists, ownership, walk
 from kchurn.changes.diff import diff
 from kchurn.changes.document import Document
 from kchurn.changes.ownership import Owners, owned_paths
@@ -217,7 +217,7 @@ def test_the_fields_reader_gives_each_added_leaf_to_the_entry_that_lists_it(tree
     ]
     old, new = document({"spec": {}}), document({"metadata": {"managedFields": entries}, "spec": tree})
     added = walk.changed_fields(old, new)
-    assert all([entry.manager for entry in Owners(new).of(edit, old)] == ["owner"] for edit in added)
+    assert all([entry.manager for entry in Owners(new).of(edit, Owners(old))] == ["owner"] for edit in added)
     assert {edit.path for edit in added} == set(owned_paths(bytes(new.entries[1].fields))) - {("spec",)}
 
 
@@ -225,4 +225,27 @@ def test_the_fields_reader_gives_each_added_leaf_to_the_entry_that_lists_it(tree
 def test_the_fields_reader_takes_any_json(fields, spec):
     odd = document({"metadata": {"managedFields": [{"manager": "m", "fieldsV1": {"f:spec": fields}}]}, "spec": spec})
     for path in owned_paths(bytes(odd.entries[0].fields)):
-        assert Owners(odd).of(Edit(path, "changed", b"[1]", b"[2]"), odd) in ([], odd.entries)
+        assert Owners(odd).of(Edit(path, "changed", b"[1]", b"[2]"), Owners(odd)) in ([], odd.entries)
+
+
+def test_a_list_whose_items_all_changed_is_not_searched_once_for_each():
+    old, new = (named(*((f"i{n}", f"{side}{n}") for n in range(100))) for side in "ab")
+    before, after = ([json.dumps(item, separators=(",", ":")).encode() for item in side] for side in (old, new))
+    assert len(lists.in_place(before, [after[0], *before[1:]], b",".join(before))) == 1
+    assert lists.in_place(before, after, b",".join(before)) is None
+    assert lines({"l": old}, {"l": new}) == [(f"l[name=i{n}].value", "changed", f"a{n}", f"b{n}") for n in range(100)]
+
+
+def test_a_long_lists_owners_are_read_once_however_many_items_changed(monkeypatch):
+    def version(side):
+        items = named(*((f"i{n}", side) for n in range(1000)))
+        listed = {f'k:{{"name":"{item["name"]}"}}': {"f:value": {}} for item in items}
+        entry = {"manager": "m", "fieldsV1": {"f:spec": {"f:l": listed}}}
+        return document({"metadata": {"managedFields": [entry]}, "spec": {"l": items}})
+
+    parsed, parse = [], ownership._parse
+    monkeypatch.setattr(ownership, "_parse", lambda raw: parsed.append(raw) or parse(raw))
+    old, new = version("a"), version("b")
+    found = walk.changed_fields(old, new)[: walk.MAX_EDITS]
+    assert ownership.claims(old, new, found, tuple(edit.path for edit in found)) == ((0,), True)
+    assert len(parsed) <= 5
