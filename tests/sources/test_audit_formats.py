@@ -153,6 +153,13 @@ def test_several_servers_files_are_merged_by_time_through_the_disk(read, monkeyp
     assert essence(read(jsonl(events[1::2][::-1]), jsonl(events[::2]))) == expected
 
 
+def test_a_code_too_large_for_the_spool_is_an_unreadable_line(read, monkeypatch):
+    monkeypatch.setattr(log, "RUN_BYTES", 2000)
+    odd = logged(0, "get", "pods", "p")[-1] | {"responseStatus": {"code": 10**30}}
+    snapshot = read(jsonl([odd, *sample()]))
+    assert snapshot.coverage.notices["unreadable"].startswith("1 unreadable line") and snapshot.totals.updates == 12
+
+
 def test_a_document_larger_than_the_lookahead_is_streamed(read, monkeypatch):
     expected = essence(read(jsonl(sample())))
     monkeypatch.setattr(stream, "CHUNK_BYTES", 1000)

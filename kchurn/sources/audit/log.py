@@ -88,7 +88,7 @@ class AuditLog:
         except (DecodeError, RecursionError, UnicodeDecodeError):
             pass
         try:
-            self._take_wrapped(jsontext.decode(jsontext.ANY, text.rstrip(b",\r ")))
+            self._take_wrapped(jsontext.decode(jsontext.ANY, text.rstrip(b",\r\n ")))
         except DecodeError:
             if start == 0 or b'"kind":"Ev' in line or b"auditID" in line:
                 self._unreadable += 1

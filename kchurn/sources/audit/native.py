@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Annotated
 from urllib.parse import parse_qs
 
-from msgspec import DecodeError, Raw, Struct, field, json
+from msgspec import DecodeError, Meta, Raw, Struct, field, json
 
 from kchurn.changes.document import NOTHING, Document
 from kchurn.model.changes import Action
@@ -43,7 +44,7 @@ class _Reference(Struct, gc=False, rename="camel"):
 
 
 class _Status(Struct, gc=False):
-    code: int | None = None
+    code: Annotated[int, Meta(ge=0, le=999)] | None = None
 
 
 class AuditEvent(Struct, gc=False, rename="camel", kw_only=True):

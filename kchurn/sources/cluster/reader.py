@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import cast
 
 import aiohttp
@@ -107,7 +108,7 @@ class Reader:
         late = now < max(backlog_from, shared.now.woke) + LATE_SECONDS
         shared.client.received_bytes += len(chunk)
         try:
-            for line in filter(None, splitter.feed(chunk)):
+            for line in filterfalse(bytes.isspace, splitter.feed(chunk)):
                 event = decode(wire.WATCH_EVENT, line)
                 if event.type == "ERROR":
                     status = decode(wire.STATUS, event.object)
