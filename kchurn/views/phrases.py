@@ -88,10 +88,12 @@ def one_side(line: DiffLine) -> str | None:
 
 
 def diff_text(line: DiffLine) -> str:
-    old, new = sides(line)
     if line.op == "unchanged" or (line.op == "changed" and line.old is None and line.new is None):
         return f"{line.path} did not move" if line.op == "unchanged" else f"{line.path} moved; no other field was seen"
-    return f"{place(line)}  {one_side(line) or (f'({new})' if line.op == 'truncated' else f'{old} → {new}')}"
+    if shown := one_side(line):
+        return f"{place(line)}  {shown}"
+    old, new = sides(line)
+    return f"{place(line)}  ({new})" if line.op == "truncated" else f"{place(line)}  {old} → {new}"
 
 
 def row_cost(row: Row) -> str | None:

@@ -43,11 +43,11 @@ def headline(finding: Finding) -> Text:
 def diff(line: DiffLine) -> Text:
     """The part of a value that changed is underlined, and long stretches that did not are cut."""
     path = (phrases.place(line) + "  ", NAME)
-    old, new = phrases.sides(line)
     if shown := phrases.one_side(line):
         return text(path, (shorten(shown, MAX_VALUE_CHARACTERS), NEW if line.op == "added" else OLD))
     if line.op in ("truncated", "unchanged") or line.old is line.new:
         return text((phrases.diff_text(line), FAINT))
+    old, new = phrases.sides(line)
     if re.match(r"\d{4}-\d\d-\d\dT", old) and old[:11] == new[:11]:
         old, new = "…" + old[11:], "…" + new[11:]  # the same day
     start = common_prefix(old, new)
