@@ -16,6 +16,11 @@ _ADVICE = (
 )
 
 
+def _is_habit(noops: int, sent: int) -> bool:
+    """A busy writer sends the odd no-op; a tenth of its updates is more than that."""
+    return 10 * noops >= sent
+
+
 def judge_resource(traffic: Traffic) -> Verdict | None:
     sample = traffic.memory.metrics.latest
     if not sample or traffic.resource not in sample.etcd_updates:
@@ -27,7 +32,7 @@ def judge_resource(traffic: Traffic) -> Verdict | None:
         return None
     return traffic.verdict(
         "noop-writes",
-        "warning" if 10 * noops >= sent else "info",
+        "warning" if _is_habit(noops, sent) else "info",
         f"About {number(rate)} updates a second to {traffic.resource} store nothing ({noops:,} of {sent:,})",
         _ADVICE,
         count=noops,
@@ -50,7 +55,7 @@ def judge_client(caller: Caller) -> Iterator[Verdict]:
         yield client_verdict(
             caller,
             "noop-writes",
-            "warning" if rate >= 0.1 and 10 * total >= sent else "info",
+            "warning" if rate >= 0.1 and _is_habit(total, sent) else "info",
             resource,
             spans,
             f"sends {number(rate)} updates a second that store nothing, to {where}",
