@@ -48,9 +48,11 @@ async def watch_cluster(
         await _first_of(observe(), stop.wait(), failed=source.failed)
         if not source.started:
             raise CannotObserve("interrupted before the API server had answered.")
-        if settle_seconds and not settled.is_set():
-            source.emit(Ready(source.now()))  # what happened while it was settling does not count
-        await source.finish(interrupted=stop.is_set(), cut_short=stop.is_set() and duration_seconds is not None)
+        await source.finish(
+            interrupted=stop.is_set(),
+            cut_short=stop.is_set() and duration_seconds is not None,
+            settling=bool(settle_seconds) and not settled.is_set(),
+        )
     finally:
         await source.close()
         for number in SIGNALS:  # a second signal must not cut the output short

@@ -69,7 +69,10 @@ def test_a_gate_counts_only_after_it_has_settled(plane, api, namespace):
 def test_a_signal_while_settling_is_no_verdict(plane, api, namespace):
     with Command("snapshot", "-n", namespace, "--settle", "5m", "--max-rate", "0", kubeconfig=plane.kubeconfig) as run:
         api.create(make("ConfigMap", namespace, "c"))
-        assert run.json()["totals"]["creates"] == 0
+        run.process.send_signal(signal.SIGINT)
+        for number in range(10):  # these arrive while it is ending
+            api.create(make("ConfigMap", namespace, f"late-{number}"))
+        assert run.json(None)["totals"]["creates"] == 0
     assert run.process.returncode == 3
 
 

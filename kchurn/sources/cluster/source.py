@@ -148,9 +148,11 @@ class ClusterSource:
         if self.settings.selection.metrics:
             self._spawn(self._scraper.scrape())
 
-    async def finish(self, *, interrupted: bool, cut_short: bool) -> None:
+    async def finish(self, *, interrupted: bool, cut_short: bool, settling: bool = False) -> None:
         """Ends the stream. The window closes before the last scrape, however long that takes."""
         await asyncio.sleep(DRAIN_SECONDS if interrupted else 0)
+        if settling:  # nothing counts, not even the writes that were still on their way
+            self.emit(events.Ready(self.now()))
         self._emit_load()
         ended, self._muted = events.Ended(self.now(), cut_short), True
         if self.settings.selection.metrics and self.counting:
