@@ -26,9 +26,8 @@ from kchurn.model.changes import Change
 from kchurn.model.logged import RequestsLogged
 from kchurn.model.requests import LoggedWrite, Request
 from kchurn.model.resources import ENDPOINTS
-from kchurn.model.settings import MIB, Settings
+from kchurn.model.settings import PROGRAMS_BYTES, Settings
 
-PROGRAMS_BYTES = 140 * MIB  # the interpreters and the screen
 LEAST_SPARE_SHARE = 1 / 8  # of a limit that is too small even for those
 # Shares of what --max-memory leaves. The rest is for the watches, and what the allocator does not give back.
 VERSIONS_SHARE = 0.4

@@ -25,7 +25,6 @@ class LifeFacts(NamedTuple):
     node: str  # that a pod is bound to
     is_machine: bool  # a Node, or what an autoscaler keeps for one
     finished: bool
-    created_at: float | None
     conditions: tuple[tuple[str, str, float | None], ...]  # that are true: type, reason and since when
     reason: str  # for which a pod was told to stop
 
@@ -47,7 +46,6 @@ def read_life_facts(resource: str, document: Document) -> LifeFacts:
         node=str(spec.get("nodeName") or ""),
         is_machine=resource == NODES or any(name in status for name in _MACHINE_FIELDS),
         finished=is_finished(status),
-        created_at=_seconds(document.text("creationTimestamp")),
         conditions=() if resource == PODS else conditions,
         reason=str(next(iter(disruptions), None) or status.get("reason") or ""),
     )

@@ -7,6 +7,7 @@ from msgspec import Struct
 from kchurn.model.events import KubeProxy, SecretsMode
 
 MIB = 1 << 20
+PROGRAMS_BYTES = 140 * MIB  # of --max-memory, for the interpreters and the screen
 DAY_SECONDS = 86400
 DEFAULT_WINDOW_SECONDS = 300.0
 

@@ -4,15 +4,13 @@ import asyncio
 import contextlib
 import resource
 
-from kchurn.model.settings import MIB
+from kchurn.model.settings import MIB, PROGRAMS_BYTES
 
 WANTED_FILES = 10_000  # macOS starts at 256, and allows about this many
 SPARE_FILES = 40  # for lists, liveness checks, metrics, pipes and imports
 
 WATCH_BYTES = 88_000  # an open watch over TLS: the benchmark's part `namespaces` measures it
-# The pipeline's stores take 56% of what --max-memory leaves after the programs themselves.
-PROGRAMS_BYTES = 140 * MIB
-WATCHES_SHARE = 0.4
+WATCHES_SHARE = 0.4  # of what --max-memory leaves after the programs themselves
 SCREEN_BYTES = 60 * MIB  # the screen's part of PROGRAMS_BYTES, which a headless run has to spare
 LEAST_WATCHES = 100  # a small cluster's watches are counted in PROGRAMS_BYTES
 
