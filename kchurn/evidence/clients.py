@@ -17,6 +17,7 @@ TARGET_BYTES = 450  # with a name of its own
 PAUSE_SECONDS = 150  # so that a read at start-up does not dilute a loop that begins hours later
 READ_TIMES = 64  # enough to see whether reads are evenly spaced
 FIRST_ERROR_CODE = 400
+MICROSECONDS = 1_000_000  # in a second
 
 READS = ("get", "list", "watch")
 ANY_NAME = "*"
@@ -38,17 +39,47 @@ class Target(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class Span(Struct, gc=False):
-    """How many like requests there were, and when."""
+    """How many like requests there were, when, and how long the server took over them."""
 
     first: float  # since the last long pause
     last: float = 0
     count: int = 0
-    before_pause: int = 0
+    timed: int = 0  # a watch or an unfinished request has no server time
+    server_microseconds: int = 0  # whole, so that the sum is the same in any order
+    longest_microseconds: int = 0
+    latest_run: "Span | None" = None  # the part since the last long pause, if there was one
+
+    @property
+    def server_seconds(self) -> float | None:
+        return self.server_microseconds / MICROSECONDS if self.timed else None
+
+    @property
+    def longest_seconds(self) -> float | None:
+        return self.longest_microseconds / MICROSECONDS if self.timed else None
 
     def since_pause(self) -> "Span":
-        if not self.before_pause:
-            return self
-        return Span(self.first, self.last, self.count - self.before_pause)
+        return self.latest_run or self
+
+    def add(self, time: float, server_seconds: float | None) -> None:
+        self.last = time
+        self.count += 1
+        if server_seconds is not None:
+            microseconds = round(server_seconds * MICROSECONDS)
+            self.timed += 1
+            self.server_microseconds += microseconds
+            self.longest_microseconds = max(self.longest_microseconds, microseconds)
+        if self.latest_run:
+            self.latest_run.add(time, server_seconds)
+
+    def absorb(self, other: "Span") -> None:
+        self.first = min(self.first, other.first)
+        self.last = max(self.last, other.last)
+        self.count += other.count
+        self.timed += other.timed
+        self.server_microseconds += other.server_microseconds
+        self.longest_microseconds = max(self.longest_microseconds, other.longest_microseconds)
+        if self.latest_run:
+            self.latest_run.absorb(other)
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -110,9 +141,8 @@ class Clients:
             self._targets += 1
         elif request.time - span.last > PAUSE_SECONDS:
             span.first = request.time
-            span.before_pause = span.count
-        span.last = request.time
-        span.count += 1
+            span.latest_run = Span(request.time)
+        span.add(request.time, request.server_seconds)
         if self._targets > self._max_targets:
             self._fold_rarest()
         return asker
@@ -163,10 +193,7 @@ class Clients:
             for target, span in list(asker.targets.items()):
                 if span.count <= median and target.name != ANY_NAME:
                     del asker.targets[target]
-                    total = asker.targets.setdefault(_whole_resource(target), Span(span.first))
-                    total.first = min(total.first, span.first)
-                    total.last = max(total.last, span.last)
-                    total.count += span.count
+                    asker.targets.setdefault(_whole_resource(target), Span(span.first)).absorb(span)
         left = sum(len(asker.targets) for asker in self.by_client.values())
         self._targets = min(left, self._max_targets // 2)  # so that folding stays rare, even if little would fold
 

@@ -1,0 +1,39 @@
+from kchurn.evidence.clients import PAUSE_SECONDS, TARGET_BYTES, Clients
+from kchurn.model.requests import Client, Request
+
+CLIENT = Client("alice", None, "kubectl", None, None)
+
+
+def asked(*requests, budget_bytes=1 << 20):
+    clients = Clients(budget_bytes)
+    for request in requests:
+        asker = clients.add(request)
+    return asker
+
+
+def get(time, seconds, name="web"):
+    return Request(time, CLIENT, "get", "pods", name=name, code=200, server_seconds=seconds)
+
+
+def test_a_target_sums_its_server_time_and_keeps_its_longest_request():
+    (span,) = asked(get(1, 0.1), get(2, 2.5), get(3, None), get(4, 0.2)).targets.values()
+    assert (span.count, span.timed, span.server_seconds, span.longest_seconds) == (4, 3, 2.8, 2.5)
+
+
+def test_server_time_is_unknown_when_no_request_had_any():
+    (span,) = asked(get(1, None)).targets.values()
+    assert (span.server_seconds, span.longest_seconds) == (None, None)
+
+
+def test_the_present_run_leaves_out_the_time_spent_before_a_pause():
+    asker = asked(get(0, 9.0), get(PAUSE_SECONDS + 1, 0.5), get(PAUSE_SECONDS + 2, 0.25))
+    (whole,) = asker.targets.values()
+    (run,) = asker.lately().values()
+    assert (whole.count, whole.server_seconds, whole.longest_seconds) == (3, 9.75, 9.0)
+    assert (run.count, run.server_seconds, run.longest_seconds) == (2, 0.75, 0.5)
+
+
+def test_folded_targets_keep_their_server_time():
+    asker = asked(*(get(n, n, name=f"web-{n}") for n in range(5)), budget_bytes=4 * TARGET_BYTES)
+    (span,) = asker.targets.values()
+    assert (span.count, span.server_seconds, span.longest_seconds) == (5, 10, 4)
