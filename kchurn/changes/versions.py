@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import zstandard
 from msgspec import Struct
 
+from kchurn.changes.first_versions import FirstVersion, FirstVersions
 from kchurn.kube.documents import Document
 from kchurn.model.resources import ObjectKey
 
@@ -16,6 +17,7 @@ LEVEL = -3  # against level 1: three fifths of the time, for a fifth more bytes
 HOT_BYTES = 20 << 20  # of JSON. Churn is in few objects, and each write to one saves a compression and a decoding
 MAX_CODECS = 64  # a few hundred KB each; further resources share one with no dictionary
 HOT_SHARE = 1 / 16  # of a small budget, since these are held beside it
+FIRSTS_SHARE = 1 / 8  # of the budget, at most. First versions only get room that the last ones leave
 SHED_TO_SHARE = 0.8  # of the budget: shedding sorts every entry, so it must be rare
 SHED_BODIES_SHARE = 0.9  # of the entries: the warmest tenth are the ones whose diffs matter
 
@@ -32,6 +34,7 @@ class Version(Struct, gc=False):
     timely: bool  # seen as it was written
     owner: ObjectKey | None
     packed: bytes = b""  # empty while it is hot, and once it is dropped
+    size_bytes: int = 0  # of its JSON, where that was seen
 
 
 class _Codec:
@@ -55,6 +58,7 @@ class Versions:
         self.dropped = 0
         self.evicted_resources: set[str] = set()  # those of which whole entries were dropped
         self.children: dict[ObjectKey, dict[str, int]] = {}  # how many of each resource an owner has
+        self.firsts = FirstVersions()
         self._by_resource: defaultdict[str, dict[ObjectKey, Version]] = defaultdict(dict)
         self._hot: OrderedDict[ObjectKey, Document] = OrderedDict()
         self._hot_room_bytes = min(HOT_BYTES, int(budget_bytes * HOT_SHARE))
@@ -64,6 +68,9 @@ class Versions:
     def __len__(self) -> int:
         return sum(map(len, self._by_resource.values()))
 
+    def __iter__(self) -> Iterator[Version]:
+        return iter([version for held in self._by_resource.values() for version in held.values()])
+
     def get(self, key: ObjectKey) -> Version | None:
         return self._by_resource[key.resource].get(key)
 
@@ -72,19 +79,33 @@ class Versions:
         return (version for version in versions if namespace in (None, version.key.namespace))
 
     def document(self, version: Version) -> Document | None:
-        packed = version.packed
-        if not packed:
+        if not version.packed:
             return self._hot.get(version.key)
+        return self._unpack(version.key, version.packed)
+
+    def first(self, key: ObjectKey) -> tuple[FirstVersion, Document] | None:
+        """The object before its first write, if it has had one."""
+        first = self.firsts.by_key.get(key)
+        return (first, self._unpack(key, first.packed)) if first else None
+
+    def forget_firsts(self) -> None:
+        self.firsts = FirstVersions()
+
+    def _unpack(self, key: ObjectKey, packed: bytes) -> Document:
         if packed.startswith(_ZSTD_MAGIC):
-            return Document(self._codecs[version.key.resource].unpack(packed))
+            return Document(self._codecs[key.resource].unpack(packed))
         return Document(packed)
 
     def put(self, version: Version, document: Document | None, *, hot: bool) -> None:
         """A `hot` one is expected to be written again soon, so it is kept ready to compare."""
+        if document:
+            version.size_bytes = len(document.body)
         held = self._by_resource[version.key.resource]
         old = held.get(version.key)
         held[version.key] = version
         if old:
+            if old.version != version.version:
+                self._count_write(old, version)
             self._drop_body(old)
         else:
             self.held_bytes += ENTRY_BYTES
@@ -101,14 +122,35 @@ class Versions:
                 self._pack(self._by_resource[key.resource][key], cooled.body)
         elif document:
             self._pack(version, document.body)
-        if self.held_bytes > self.budget_bytes:
-            self._shed()
+        if self.held_bytes + self.firsts.held_bytes > self.budget_bytes:
+            self._shed_firsts()
+            if self.held_bytes > self.budget_bytes:
+                self._shed()
 
     def remove(self, version: Version) -> None:
         del self._by_resource[version.key.resource][version.key]
         self._drop_body(version)
+        self.firsts.drop(version.key)
         self.held_bytes -= ENTRY_BYTES
         self._count_child(version, -1)
+
+    def _count_write(self, old: Version, new: Version) -> None:
+        firsts = self.firsts
+        if old.uid != new.uid:
+            firsts.drop(old.key)
+        elif first := firsts.by_key.get(old.key):
+            first.writes += 1
+        elif packed := old.packed or self._hot_body(old.key):
+            firsts.keep(old.key, packed, old.seen)
+            if firsts.held_bytes > self.budget_bytes * FIRSTS_SHARE:
+                self._shed_firsts()
+
+    def _hot_body(self, key: ObjectKey) -> bytes:
+        document = self._hot.get(key)
+        return document.body if document else b""
+
+    def _shed_firsts(self) -> None:
+        self.firsts.shed(room_bytes=min(self.budget_bytes * FIRSTS_SHARE, self.budget_bytes - self.held_bytes))
 
     def _pack(self, version: Version, body: bytes) -> None:
         resource = version.key.resource
@@ -136,8 +178,7 @@ class Versions:
     def _shed(self) -> None:
         """Drops the coldest first: their bodies, and then, if that is not enough, whole entries."""
         goal_bytes = self.budget_bytes * SHED_TO_SHARE
-        coldest = [version for held in self._by_resource.values() for version in held.values()]
-        coldest.sort(key=lambda version: version.seen)
+        coldest = sorted(self, key=lambda version: version.seen)
         for version in coldest[: int(len(coldest) * SHED_BODIES_SHARE)]:
             if self.held_bytes > goal_bytes and version.packed:
                 self.dropped += 1
