@@ -1,7 +1,7 @@
 """Who is behind a manager's name or a request."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -57,6 +57,39 @@ class Sampling(Struct, frozen=True):
     samples: int
     seconds: float
     clients: Sequence[SampledClient]
+
+
+class ClientKey(NamedTuple):
+    """Whose requests are meant: a user's, or only those from one of its pods."""
+
+    user: str
+    pod: str | None = None
+
+
+class ClientTarget(Struct, frozen=True):
+    """What a client asked for. With no name it is a whole collection, or what is left of one."""
+
+    verb: str
+    key: ObjectKey
+    subresource: str | None
+    code: int | None
+    amount: int  # requests in a log, or hits in samples
+
+
+class ClientDetail(Struct, frozen=True):
+    """All that one client was seen to write and read."""
+
+    identity: Identity
+    targets: Sequence[ClientTarget]  # the busiest first
+
+
+def either(names: Iterable[str]) -> str:
+    """For writes that one of several proved clients made."""
+    return " or ".join(names)
+
+
+def how_to_prove(sample_with: str = "--sample-requests") -> str:
+    return f"sampling ({sample_with}) names a busy one, and --follow-audit-log any."
 
 
 def proved(identities: Iterable[Identity]) -> list[Identity]:
