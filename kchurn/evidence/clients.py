@@ -1,5 +1,6 @@
 """Requests from an audit log, by client and target. They never alter the counts of writes."""
 
+import sys
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -47,6 +48,9 @@ class Span(Struct, gc=False):
     timed: int = 0  # a watch or an unfinished request has no server time
     server_microseconds: int = 0  # whole, so that the sum is the same in any order
     longest_microseconds: int = 0
+    shortest_microseconds: int = sys.maxsize
+    shed: int = 0
+    queued_seconds: float = 0
     latest_run: "Span | None" = None  # the part since the last long pause, if there was one
 
     @property
@@ -57,19 +61,26 @@ class Span(Struct, gc=False):
     def longest_seconds(self) -> float | None:
         return self.longest_microseconds / MICROSECONDS if self.timed else None
 
+    @property
+    def shortest_seconds(self) -> float | None:
+        return self.shortest_microseconds / MICROSECONDS if self.timed else None
+
     def since_pause(self) -> "Span":
         return self.latest_run or self
 
-    def add(self, time: float, server_seconds: float | None) -> None:
-        self.last = time
+    def add(self, request: Request) -> None:
+        self.last = request.time
         self.count += 1
-        if server_seconds is not None:
-            microseconds = round(server_seconds * MICROSECONDS)
+        self.shed += request.shed
+        self.queued_seconds += request.queued_seconds
+        if request.server_seconds is not None:
+            microseconds = round(request.server_seconds * MICROSECONDS)
             self.timed += 1
             self.server_microseconds += microseconds
             self.longest_microseconds = max(self.longest_microseconds, microseconds)
+            self.shortest_microseconds = min(self.shortest_microseconds, microseconds)
         if self.latest_run:
-            self.latest_run.add(time, server_seconds)
+            self.latest_run.add(request)
 
     def absorb(self, other: "Span") -> None:
         self.first = min(self.first, other.first)
@@ -78,6 +89,9 @@ class Span(Struct, gc=False):
         self.timed += other.timed
         self.server_microseconds += other.server_microseconds
         self.longest_microseconds = max(self.longest_microseconds, other.longest_microseconds)
+        self.shortest_microseconds = min(self.shortest_microseconds, other.shortest_microseconds)
+        self.shed += other.shed
+        self.queued_seconds += other.queued_seconds
         if self.latest_run:
             self.latest_run.absorb(other)
 
@@ -91,6 +105,9 @@ class ClientRequests:
     reads: int = 0
     refusals: int = 0
     noop_writes: int = 0
+    shed: int = 0
+    queued_seconds: float = 0
+    list_seconds: float = 0  # the server's time
     last: float = 0
     targets: dict[Target, Span] = field(default_factory=dict)
     noops: dict[ObjectKey, Span] = field(default_factory=dict)
@@ -124,6 +141,10 @@ class Clients:
         self.by_client.move_to_end(asker.client)
         asker.requests += 1
         asker.last = request.time
+        asker.shed += request.shed
+        asker.queued_seconds += request.queued_seconds
+        if request.verb == "list":
+            asker.list_seconds += request.server_seconds or 0
         if request.verb in READS:
             asker.reads += 1
             if request.verb != "watch":
@@ -142,7 +163,7 @@ class Clients:
         elif request.time - span.last > PAUSE_SECONDS:
             span.first = request.time
             span.latest_run = Span(request.time)
-        span.add(request.time, request.server_seconds)
+        span.add(request)
         if self._targets > self._max_targets:
             self._fold_rarest()
         return asker

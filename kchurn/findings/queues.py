@@ -37,9 +37,11 @@ UNHURRIED = Pace(new_share=0.5, seconds=120, look_seconds=10)
 class PacedQueue(Generic[T]):
     """Subjects that grow with every event and take long to check, such as a client's requests."""
 
-    def __init__(self, count: Callable[[T], int], pace: Pace) -> None:
+    def __init__(self, count: Callable[[T], int], pace: Pace, *, is_costly: Callable[[T], bool] | None = None) -> None:
+        """A subject with few events is not checked, unless it `is_costly`."""
         self.waiting: dict[T, None] = {}
         self._count = count
+        self._is_costly = is_costly
         self._pace = pace
         self._looked_at = 0.0
         self._checked: WeakKeyDictionary[T, tuple[int, float]] = WeakKeyDictionary()
@@ -52,7 +54,7 @@ class PacedQueue(Generic[T]):
         for subject in list(self.waiting):
             count = self._count(subject)
             count_then, then = self._checked.get(subject, (0, now))
-            if count < LEAST_REQUESTS:
+            if count < LEAST_REQUESTS and not (self._is_costly and self._is_costly(subject)):
                 del self.waiting[subject]
             elif everything or self._pace.is_due(new=count - count_then, count=count, waited_seconds=now - then):
                 del self.waiting[subject]

@@ -24,6 +24,7 @@ WAITING_A_TICK = 2000  # looking for what is due costs as much as is waiting, so
 LONGEST_STRIDE_SECONDS = 5
 SERVICES_A_SECOND = 20  # rules about the cluster read every changing Service, so with many they run less often
 TICK_JITTER_SECONDS = 0.5
+COSTLY_LIST_SECONDS = 0.5  # a few large lists may be all that a client sends
 
 
 class Scheduler:
@@ -38,7 +39,11 @@ class Scheduler:
         pace = PROMPT if ages_out else UNHURRIED
         self._paced: dict[type, PacedQueue[Any]] = {
             WriterTimeline: PacedQueue(lambda timeline: timeline.count, pace),
-            ClientRequests: PacedQueue(lambda asker: asker.requests + asker.noop_writes, pace),
+            ClientRequests: PacedQueue(
+                lambda asker: asker.requests + asker.noop_writes,
+                pace,
+                is_costly=lambda asker: asker.list_seconds >= COSTLY_LIST_SECONDS,
+            ),
         }
         self._next_tick: dict[object, None] = {}  # all other subjects are cheap enough to check at once
         self._waiting_by_type = {kind: queue.waiting for kind, queue in self._paced.items()}
@@ -83,7 +88,8 @@ class Scheduler:
             else:
                 self._checker.check(evidence, subject)
             self._routing_changed |= isinstance(subject, ServiceChanges)
-        if for_report or self._is_cluster_due(evidence):
+        has_new_scrape = any(isinstance(subject, Interval) for subject in subjects)
+        if for_report or has_new_scrape or self._is_cluster_due(evidence):
             self._cluster_checked_at = evidence.now
             self._routing_changed = False
             self._checker.check(evidence, Cluster())

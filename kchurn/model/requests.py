@@ -37,6 +37,8 @@ class Request(Event, frozen=True, tag="request", gc=False):
     body: bytes | None = None  # the object as stored, where the log has it
     continued: bool = False  # a later page of a list
     server_seconds: float | None = None  # from its receipt to its last stage; None if it is long-running or unfinished
+    shed: bool = False  # priority and fairness turned it away
+    queued_seconds: float = 0  # in priority and fairness's queue; logged from 1.31, and only of slow requests
 
     @property
     def key(self) -> ObjectKey:

@@ -37,3 +37,13 @@ def test_folded_targets_keep_their_server_time():
     asker = asked(*(get(n, n, name=f"web-{n}") for n in range(5)), budget_bytes=4 * TARGET_BYTES)
     (span,) = asker.targets.values()
     assert (span.count, span.server_seconds, span.longest_seconds) == (5, 10, 4)
+
+
+def test_a_client_and_its_target_total_what_was_shed_and_queued():
+    asker = asked(
+        Request(1, CLIENT, "list", "pods", code=429, server_seconds=2.0, shed=True, queued_seconds=1.5),
+        Request(2, CLIENT, "list", "pods", code=429, server_seconds=0.5),
+    )
+    (span,) = asker.targets.values()
+    assert (span.shed, span.queued_seconds, span.shortest_seconds) == (1, 1.5, 0.5)
+    assert (asker.shed, asker.queued_seconds, asker.list_seconds) == (1, 1.5, 2.5)

@@ -122,3 +122,23 @@ def test_indentation_does_not_change_what_a_document_holds(indent):
     found = document.JsonDocument().feed(json.dumps([tree], indent=indent).encode())
     assert found == document.JsonDocument().feed(json.dumps([tree]).encode())
     assert [(one.cluster, json.loads(bytes(one.response_object))) for one in found] == [("prod", body)] * 3
+
+
+@pytest.mark.parametrize("quote_code", [int, str])
+@pytest.mark.parametrize(
+    ("code", "reason", "shed"), [(429, None, True), (429, "TooManyRequests", False), (200, None, False)]
+)
+def test_only_a_429_with_no_reason_was_shed(code, reason, shed, quote_code):
+    event = logged(0, "get", "pods", "p")[-1] | {"responseStatus": {"code": quote_code(code), "reason": reason}}
+    assert joined([event])[0].shed is shed
+
+
+@pytest.mark.parametrize("quote_code", [int, str])
+@pytest.mark.parametrize(
+    ("wait", "seconds"),
+    [("1m2.5s", 62.5), ("980µs", 0.00098), ("soon", 0), ("", 0), (None, 0), ([], 0), ("9" * 30 + "h", 0)],
+)
+def test_a_slow_request_says_how_long_it_queued(wait, seconds, quote_code):
+    event = logged(0, "get", "pods", "p", code=quote_code(200), lasts=70)[-1]
+    event["annotations"] = {"apiserver.latency.k8s.io/apf-queue-wait": wait}
+    assert joined([event])[0].queued_seconds == seconds

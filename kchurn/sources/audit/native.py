@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Raw, Struct, field, json
 
@@ -13,6 +13,8 @@ LAST_YEAR = 2199  # a later time is damage, and would stretch the window over ce
 CREATED = 201
 FIRST_FAILURE = 300  # of the HTTP codes
 UNAUTHORIZED = 401
+TOO_MANY_REQUESTS = 429
+QUEUE_WAIT = "apiserver.latency.k8s.io/apf-queue-wait"  # an annotation
 
 # How many stages may still follow. Any other stage is the last.
 STAGES_LEFT: dict[str | None, int] = {"RequestReceived": 2, "ResponseStarted": 1}
@@ -44,6 +46,7 @@ class _Reference(Struct, gc=False, rename="camel"):
 
 class _Status(Struct, gc=False):
     code: Annotated[int, Meta(ge=0, le=999)] | None = None
+    reason: Any = None
 
 
 class AuditEvent(Struct, gc=False, rename="camel", kw_only=True):
@@ -62,6 +65,7 @@ class AuditEvent(Struct, gc=False, rename="camel", kw_only=True):
     object_ref: _Reference | None = None
     response_status: _Status | None = None
     response_object: Raw = NOTHING
+    annotations: Raw = NOTHING
     cluster: str | None = field(default=None, name="kchurn.cluster")  # set from what an export wraps it in
 
 

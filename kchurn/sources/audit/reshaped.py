@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from kchurn.sources.audit.fields import Fields, bare, prefix_before
 from kchurn.sources.audit.gke import reference_at
+from kchurn.sources.audit.native import QUEUE_WAIT
 
 # Fields that little else has. A record with two of them is meant as an audit event, whatever it lacks.
 _MARKS = ("auditid", "requestreceivedtime", "objectref", "requesturi", "stagetimestamp")
@@ -50,7 +51,11 @@ def restore(fields: Fields) -> dict[str, Any]:
         "sourceIPs": [address] if address else None,
         "userAgent": fields.text("userAgent", "http.useragent"),
         "objectRef": _reference(fields, uri or ""),
-        "responseStatus": {"code": fields.number("responseStatus.code", "http.status_code")},
+        "responseStatus": {
+            "code": fields.number("responseStatus.code", "http.status_code"),
+            "reason": fields.text("responseStatus.reason"),
+        },
+        "annotations": {QUEUE_WAIT: fields.text(f"annotations.{QUEUE_WAIT}")},
         "responseObject": fields.tree("responseObject"),
     }
 

@@ -2,19 +2,21 @@
 
 from typing import Final, Generic, TypeVar
 
-from msgspec import DecodeError, Raw, msgpack
+import durationpy
+from msgspec import DecodeError, Raw, json, msgpack
 
 from kchurn.kube.documents import Document
 from kchurn.model.memo import Memo
 from kchurn.model.requests import Client, Request
 from kchurn.model.resources import SECRETS
-from kchurn.sources.audit.native import STAGES_LEFT, AuditEvent, User
+from kchurn.sources.audit.native import QUEUE_WAIT, STAGES_LEFT, TOO_MANY_REQUESTS, AuditEvent, User
 from kchurn.sources.audit.operations import READ_VERBS, Asked, Operation, operation_of, selector_in
 from kchurn.sources.digests import Digester
 from kchurn.sources.secret_values import conceal
 
 TABLE_BYTES = 6 << 20  # about 10,000 clients, or as many operations
 ENTRY_BYTES = 500  # what Python spends on an entry of a table, beside its text
+SLOW_SECONDS = 0.5  # the API server notes where the time went only for a request that took longer
 NULL_BYTES = len(b"null")
 
 # A request's stages share the first four, so sorting puts them side by side, the last first.
@@ -35,6 +37,8 @@ Row = tuple[
     str | None,  # the resourceVersion that was stored
     bytes | None,  # the object as stored
     float | None,  # the server's seconds
+    bool,  # whether it was shed
+    float,  # the seconds that it queued
 ]
 TIME: Final = 0
 AUDIT_ID: Final = 1
@@ -142,10 +146,12 @@ class Rows:
             stored_version,
             body,
             server_seconds,
+            code == TOO_MANY_REQUESTS and _was_shed(event),
+            _queued_seconds(event) if server_seconds and server_seconds >= SLOW_SECONDS else 0.0,
         )
 
     def unpack(self, row: Row) -> Request:
-        time, _, _, _, _, _, client, entry, namespace, name, selector, sent, stored, body, server_seconds = row
+        time, _, _, _, _, _, client, entry, namespace, name, selector, sent, stored, body, seconds, shed, queued = row
         operation = self.operations.value_of(entry)
         # Positional, because this runs for every request.
         return Request(
@@ -164,7 +170,9 @@ class Rows:
             stored,
             body,
             operation.continued,
-            server_seconds,
+            seconds,
+            shed,
+            queued,
         )
 
     def _client_entry(self, sender: _Sender) -> int | Client:
@@ -194,6 +202,19 @@ class Rows:
         if not document.text("name") or document.get("kind") == "Status":
             return None
         return document
+
+
+def _was_shed(event: AuditEvent) -> bool:
+    """Priority and fairness answers 429 with no reason. A refused eviction and a cache that is filling give one."""
+    return not (event.response_status and event.response_status.reason)
+
+
+def _queued_seconds(event: AuditEvent) -> float:
+    try:
+        wait = json.decode(event.annotations)[QUEUE_WAIT]
+        return max(float(durationpy.from_str(wait).total_seconds()), 0.0)
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
+        return 0.0
 
 
 def _weigh(*values: object) -> int:
