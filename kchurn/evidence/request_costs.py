@@ -1,0 +1,83 @@
+"""What requests cost the API server between two samples of its metrics."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kchurn.model.server_costs import Figures, Flow, Listed, Lists, Measure, ServerCosts, Spent
+
+# The server counts a watch event a moment before kchurn reads it, so this share of kchurn's own may be left over.
+OWN_WATCH_TOLERANCE = 0.05
+
+Key = TypeVar("Key")
+F = TypeVar("F", bound=Figures)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    """Only what grew has an entry."""
+
+    requests: Mapping[tuple[str, str], Spent]  # by resource and verb, less kchurn's own
+    own_requests: Mapping[tuple[str, str], Spent]
+    lists: Mapping[tuple[str, str], Lists]  # by resource and scope
+    listed: Mapping[str, Listed]
+    flows: Mapping[tuple[str, str], Flow]  # by priority level and flow schema
+    hidden: frozenset[Measure]
+
+    def __add__(self, later: "Costs") -> "Costs":
+        return Costs(
+            requests=_sum(self.requests, later.requests),
+            own_requests=_sum(self.own_requests, later.own_requests),
+            lists=_sum(self.lists, later.lists),
+            listed=_sum(self.listed, later.listed),
+            flows=_sum(self.flows, later.flows),
+            hidden=self.hidden | later.hidden,
+        )
+
+    def seconds(self, resource: str, verb: str) -> float | None:
+        """A watch's duration is its lifetime, and no cost."""
+        if "time" in self.hidden or verb in ("watch", "connect"):
+            return None
+        return self.requests.get((resource, verb), Spent()).seconds
+
+    def sent_bytes(self, resource: str, verb: str) -> float | None:
+        """The server measures only its answers to reads."""
+        measure: Measure = "watch sizes" if verb == "watch" else "sizes"
+        if measure in self.hidden or verb not in ("get", "list", "watch"):
+            return None
+        sent = self.requests.get((resource, verb), Spent()).sent_bytes
+        if verb == "watch" and sent <= OWN_WATCH_TOLERANCE * self.own_watch_bytes(resource):
+            return 0
+        return sent
+
+    def own_watch_bytes(self, resource: str) -> float:
+        return self.own_requests.get((resource, "watch"), Spent()).sent_bytes
+
+
+def between(old: ServerCosts | None, new: ServerCosts | None) -> Costs | None:
+    """None for a recording that is older than these figures."""
+    if not old or not new:
+        return None
+    own = _less(_keyed(new.own_requests), _keyed(old.own_requests))
+    return Costs(
+        requests=_less(_less(_keyed(new.requests), _keyed(old.requests)), own),
+        own_requests=own,
+        lists=_less(_keyed(new.lists), _keyed(old.lists)),
+        listed=_less(new.listed, old.listed),
+        flows=_less(_keyed(new.flows), _keyed(old.flows)),
+        hidden=frozenset(new.hidden),  # a series that only `old` lacks had nothing to count yet
+    )
+
+
+def _keyed(series: Iterable[tuple[str, str, F]]) -> dict[tuple[str, str], F]:
+    return {(first, second): figures for first, second, figures in series}
+
+
+def _less(whole: Mapping[Key, F], part: Mapping[Key, F]) -> dict[Key, F]:
+    left = {key: figures - part[key] if key in part else figures for key, figures in whole.items()}
+    return {key: figures for key, figures in left.items() if figures}
+
+
+def _sum(one: Mapping[Key, F], other: Mapping[Key, F]) -> dict[Key, F]:
+    both = {key: one[key] + other[key] for key in one if key in other}
+    return {**one, **other, **both}
