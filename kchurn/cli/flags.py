@@ -7,7 +7,7 @@ import click
 from kchurn.cli import completion, values
 from kchurn.cli.help import Flag, section
 from kchurn.model.events import SecretsMode
-from kchurn.model.query import GroupBy, Sort
+from kchurn.model.query import GroupBy, RequestSort, Sort
 
 _FILE = click.Path(dir_okay=False)
 
@@ -103,6 +103,12 @@ LOGGING = section(
 RANKING = section(
     "Ranking",
     Flag("--sort", "The order of rows.", type=click.Choice(get_args(Sort)), default="writes"),
+    Flag(
+        "--sort-requests",
+        "The order of requests and clients.",
+        type=click.Choice(get_args(RequestSort)),
+        default="time",
+    ),
     Flag("--group-by", "Rank groups of objects.", type=click.Choice(get_args(GroupBy)), default="object"),
 )
 WINDOW = section("Ranking", Flag("--window", "The sliding window.  [default: 5m]", type=values.DURATION))

@@ -37,6 +37,7 @@ def query_from(given: Given) -> Query:
     return Query(
         top=given["top"],
         sort=given.get("sort", "writes"),
+        request_sort=given.get("sort_requests", "time"),
         group_by=given.get("group_by", "object"),
         ignore=given["ignore_field"],
         only_target=True,

@@ -65,6 +65,7 @@ class Pipeline:
         self.handle(LoggedWrite, self._logged_write)
         self.handle(RequestsLogged, self._requests_logged)
         self.handle(events.RequestsSampled, lambda event: self.witness.add_samples(event))
+        self.handle(events.RequestsSampled, lambda event: self._intake.add_samples(event))
         self.handle(events.AccountFound, lambda event: self.witness.add_account(event))
 
     def handle(self, event_type: type[E], handler: Callable[[E], None]) -> None:

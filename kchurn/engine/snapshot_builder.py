@@ -60,9 +60,9 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
         groups=ranking.top_groups() if is_grouped else [],
         findings=_with_shown_leaders(shown),
         kube_proxy=rows.kube_proxy_figures(None),
-        requests=requests.rates_from_metrics(evidence.metrics),
+        requests=requests.rates_from_metrics(evidence.metrics, query.request_sort),
         clients=None,
-        sampling=profile.sampling(witness, directory),
+        sampling=requests.sampled_askers(profile.sampling(witness, directory), query.asked),
         loading=None if pipeline.counting else _progress(pipeline),
         detail=_detail(pipeline, query, ranking, rows, directory),
     )
@@ -70,8 +70,8 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
         seconds = max(looked_seconds - witness.lag_seconds, 1)
         found = structs.replace(
             found,
-            requests=requests.rates_from_log(evidence.clients, seconds),
-            clients=requests.busiest_clients(evidence.clients, seconds),
+            requests=requests.rates_from_log(evidence.clients, seconds, query.request_sort, evidence.metrics),
+            clients=requests.dearest_clients(evidence.clients, seconds, query),
         )
     if query.report:
         return found

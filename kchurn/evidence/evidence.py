@@ -9,6 +9,7 @@ from kchurn.evidence.event_sources import EventSources
 from kchurn.evidence.lifecycles import Lifecycles
 from kchurn.evidence.object_history import Histories
 from kchurn.evidence.owners import Owners
+from kchurn.evidence.sampled_load import SampledLoad
 from kchurn.evidence.server_metrics import ServerMetrics
 from kchurn.evidence.service_routing import ServiceRouting
 from kchurn.evidence.writer_timelines import WriterTimelines
@@ -41,6 +42,7 @@ class Evidence:
     routing: ServiceRouting
     clients: Clients
     metrics: ServerMetrics
+    sampled: SampledLoad
 
     def describe(self, key: ObjectKey) -> str:
         """As in a sentence: `Deployment shop/web`."""
@@ -74,6 +76,14 @@ class Evidence:
         if resource not in self.metrics.total.stored_writes:
             return None
         return self.metrics.fan_out(resource, watched=self.watches.covers(resource))
+
+    def sent_per_written_byte(self, resource: str) -> float | None:
+        """How many bytes watchers receive for each that is written: as measured, or else one for each watcher."""
+        if self.watches.knows_all(resource, selected_by_label=bool(self.started.selector)):
+            measured = self.metrics.sent_per_written_byte(resource)
+            if measured is not None and not self.watches.read_as_context(resource):
+                return measured
+        return self.fan_out(resource)
 
     def api_servers(self) -> int:
         """At least this many: each has its own metrics, its own identity Lease and an address in the Service."""

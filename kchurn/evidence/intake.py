@@ -13,13 +13,14 @@ from kchurn.evidence.lifecycles import Lifecycles
 from kchurn.evidence.object_history import Histories, ObjectHistory
 from kchurn.evidence.owners import Owners
 from kchurn.evidence.recent import Recent
+from kchurn.evidence.sampled_load import SampledLoad
 from kchurn.evidence.server_metrics import ServerMetrics
 from kchurn.evidence.service_routing import ServiceRouting
 from kchurn.evidence.writer_timelines import WriterTimelines
 from kchurn.kube.catalogue import Catalogue
 from kchurn.kube.documents import Document
 from kchurn.model.changes import Change, Shape, Writer
-from kchurn.model.events import KubeProxy, ListEnded, MetricsSample, ObjectSeen, Started, WatchChanged
+from kchurn.model.events import KubeProxy, ListEnded, MetricsSample, ObjectSeen, RequestsSampled, Started, WatchChanged
 from kchurn.model.requests import Request
 from kchurn.model.resources import ENDPOINTS, EVENTS, HPAS, LEASES, NODES, SERVICES, SLICES, ObjectKey
 
@@ -71,6 +72,7 @@ class Intake:
             "event_sources": EventSources(catalogue),
             "timelines": WriterTimelines(int(self._budget_bytes * TIMELINES_SHARE)),
             "clients": Clients(int(self._budget_bytes * CLIENTS_SHARE)),
+            "sampled": SampledLoad(),
         }
 
     def start_again(self, now: float, listener: EvidenceListener | None) -> None:
@@ -180,6 +182,9 @@ class Intake:
 
     def add_metrics(self, sample: MetricsSample) -> None:
         self._tell(self.evidence.metrics.add(sample, counting=self._listener is not None))
+
+    def add_samples(self, batch: RequestsSampled) -> None:
+        self.evidence.sampled.add(batch)
 
     def _tell(self, subject: object | None) -> None:
         if subject is not None and self._listener:

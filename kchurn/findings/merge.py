@@ -143,7 +143,7 @@ def _merged(
         evidence=dict(worst.evidence),
         cause=finding_id,
         progress=worst.progress,
-        cost=cost.with_watchers(_total_cost([*results, *followers]), evidence.fan_out(resource)),
+        cost=cost.with_watchers(_total_cost([*results, *followers]), evidence.sent_per_written_byte(resource)),
         allowed=all(allowances.accept(one) for one in filed if one.result.severity == worst.severity),
     )
     return MergedFinding(finding=finding, rule=rule, results=filed, cited=cited, followers=echoes)

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Raw, Struct, structs
 
 from kchurn.model.resources import ObjectKey, Resource
+from kchurn.model.server_costs import ServerCosts
 
 WatchState = Literal["listing", "watching", "forbidden", "failing", "gone"]
 WatchDetail = Literal["full", "metadata", "sampled", "unlisted"]
@@ -170,6 +171,7 @@ class MetricsSample(Event, frozen=True, tag="metrics"):
     objects: Mapping[str, int]
     etcd_deletes: Mapping[str, int] = {}
     served_versions: Mapping[str, int] = {}  # only where there are several
+    costs: ServerCosts | None = None
 
 
 class SampledRequest(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -184,6 +186,10 @@ class SampledRequest(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str | None = None
     hits: int = 1  # how many samples it was in
     continued: bool = False  # it was in the batch before too
+    level: str | None = None  # its priority level
+    schema: str | None = None  # its flow schema
+    seats: int = 1
+    queued_hits: int = 0  # of its hits, those in which it was waiting for a seat
 
 
 class RequestsSampled(Event, frozen=True, tag="samples"):

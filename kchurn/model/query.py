@@ -1,13 +1,21 @@
 """What a view asks of the pipeline."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
 from kchurn.model.resources import ObjectKey
 
 Sort = Literal["writes", "bytes", "name"]
+RequestSort = Literal["time", "count", "bytes"]
 GroupBy = Literal["object", "resource", "namespace", "writer", "field", "owner"]
+
+
+class Asked(NamedTuple):
+    """A kind of request."""
+
+    verb: str
+    resource: str
 
 
 class Query(Struct, frozen=True):
@@ -15,6 +23,8 @@ class Query(Struct, frozen=True):
 
     top: int = 20
     sort: Sort = "writes"
+    request_sort: RequestSort = "time"  # of requests and clients
+    asked: Asked | None = None  # only the clients that send this
     group_by: GroupBy = "object"
     ignore: tuple[str, ...] = ()  # globs of field paths
     hidden: tuple[ObjectKey, ...] = ()

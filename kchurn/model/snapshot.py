@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from kchurn.model.changes import Action, Certainty, DiffLine, Scope
 from kchurn.model.events import WatchDetail, WatchState
@@ -120,10 +120,11 @@ class RecentChange(Part, frozen=True):
     diff: Sequence[DiffLine]
 
 
-class Cost(Part, frozen=True):
+class Cost(Struct, frozen=True):
     bytes_per_minute: float | None
     watchers: float | None  # that receive a write to this resource, measured
     kube_proxy: Mapping[str, Any] | None
+    resource_watch_bytes_per_minute: float | None = None  # sent to all watchers of its resource, measured
 
 
 class Counters(Part, frozen=True):
@@ -170,20 +171,22 @@ class Group(Counters, frozen=True):
     trend: tuple[int, ...] = ()
 
 
-class RequestRate(Part, frozen=True):
+class RequestRate(Struct, frozen=True, kw_only=True):
     resource: str
     verb: str
     code: int | None
     count: int
     per_second: float
+    server_seconds: float | None = None  # in all; a watch has none
+    response_bytes: int | None = None
 
 
-class TargetRate(RequestRate, frozen=True):
+class TargetRate(RequestRate, frozen=True, kw_only=True):
     namespace: str | None
     name: str | None
 
 
-class ClientRate(Part, frozen=True):
+class ClientRate(Struct, frozen=True):
     user: str
     impersonated_user: str | None
     user_agent: str
@@ -195,7 +198,9 @@ class ClientRate(Part, frozen=True):
     verbs: Mapping[str, int]
     codes: Mapping[str, int]
     targets: Sequence[TargetRate]
-    followed: bool = False  # it is from a followed log
+    server_seconds: float | None = None
+    response_bytes: int | None = None  # an audit log has no sizes
+    followed: bool | UnsetType = UNSET  # for the screen: it is from a followed log
 
 
 class Ownership(Part, frozen=True):

@@ -8,8 +8,13 @@ from msgspec import json
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.wording import UNPRINTABLE
 
-_ALL_IN_REPORTS = ("DiffLine", "Finding", "FindingCost", "WriterCount")
-_OPTIONAL = {"Snapshot": ("sampling",), "Row": ("activity", "about")}
+_ALL_IN_REPORTS = ("DiffLine", "Finding", "FindingCost", "RequestRate", "TargetRate", "WriterCount")
+_OPTIONAL = {
+    "ClientRate": ("server_seconds", "response_bytes"),
+    "Cost": ("resource_watch_bytes_per_minute",),
+    "Snapshot": ("sampling",),
+    "Row": ("activity", "about"),
+}
 _FOR_THE_SCREEN = ("Detail", "FieldValues", "Ownership", "Replay", "Timeline")
 
 

@@ -47,7 +47,7 @@ def test_a_scrape_gives_the_same_sample_however_it_is_cut(chunk_bytes):
     for start in range(0, len(SCRAPE), chunk_bytes):
         lines.feed(SCRAPE[start : start + chunk_bytes])
     served = Served(versions=Counter({"widgets.example.io": 3, "pods": 1}))
-    sample = parse(lines.text(), time=0, served=served, own_requests={})
+    sample = parse(lines.text(), time=0, served=served, own_requests={}, own_costs={})
     assert sample.requests == (("pods", "update", 200, 7),)
     assert (sample.etcd_updates, sample.etcd_deletes) == ({"pods": 4, "nodes": 0, "events": 0}, {"pods": 3})
     assert sample.stored_writes == {"events": 5, "widgets.example.io": 30}

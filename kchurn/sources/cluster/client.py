@@ -6,7 +6,8 @@ import logging
 import os
 import ssl
 import sys
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal, NamedTuple
@@ -18,6 +19,7 @@ from kchurn import __version__
 from kchurn.kube import jsontext
 from kchurn.kube.documents import dig
 from kchurn.model.errors import CannotObserve
+from kchurn.model.server_costs import Spent
 from kchurn.model.settings import Login
 from kchurn.model.wording import shorten
 from kchurn.sources.cluster.auth import tls
@@ -92,6 +94,8 @@ class ApiClient:
         self.requests = 0
         self.received_bytes = 0
         self.answered: Counter[tuple[str, str, int]] = Counter()  # by resource, verb and code, as metrics count them
+        self.watched_bytes: Counter[str] = Counter()  # by resource
+        self._spent: defaultdict[tuple[str, str], Spent] = defaultdict(Spent)
         self._get_credentials = get_credentials
         self._credentials: Credentials | None = None
         self._tls: ssl.SSLContext | None = None
@@ -103,6 +107,11 @@ class ApiClient:
     def lasting_connections(self) -> int:
         """How many it holds open besides the watches'."""
         return sum(lane in self._sessions for lane in _LASTING_LANES)
+
+    def spent(self) -> dict[tuple[str, str], Spent]:
+        """What its own requests have cost, by resource and verb, to be taken off the server's figures."""
+        watches = {(resource, "watch"): Spent(sent_bytes=size) for resource, size in self.watched_bytes.items()}
+        return {**self._spent, **watches}
 
     async def close(self) -> None:
         for session in self._sessions.values():
@@ -120,10 +129,13 @@ class ApiClient:
     ) -> Response:
         seconds = self.access.timeout_seconds or timeout_seconds
         chunks: list[bytes] = []
+        began = time.monotonic()
         async with self.open(
             path, params, headers=headers, lane=lane, counted_as=counted_as, total_seconds=seconds
         ) as response:
             await self._read(response, chunks.append)
+        if counted_as:
+            self._spent[counted_as] += Spent(time.monotonic() - began, response.content.total_raw_bytes)
         return Response(response.status, b"".join(chunks), response.headers.get("ETag"))
 
     async def stream(

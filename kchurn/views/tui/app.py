@@ -3,19 +3,19 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar, get_args
+from typing import TypeVar, cast, get_args
 
 from msgspec import structs
 from textual import events
 
 from kchurn.model.errors import WrongUsage
-from kchurn.model.query import Control, GroupBy, Query, Sort
+from kchurn.model.query import Control, GroupBy, Query, RequestSort, Sort
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Counters, Snapshot
 from kchurn.model.wording import duration
 from kchurn.views.tui import commands, dialogs, export
 from kchurn.views.tui.base_app import BaseApp
-from kchurn.views.tui.navigation import RANKING, Hidden, Place, objects_of
+from kchurn.views.tui.navigation import CLIENTS, RANKING, REQUESTS, Hidden, Place, objects_of
 from kchurn.views.tui.poller import SnapshotProvider
 from kchurn.views.tui.prompt import Mode
 from kchurn.views.tui.tabs import TABS, changes
@@ -201,10 +201,19 @@ class ChurnApp(BaseApp):
     # Narrowing
 
     def action_sort(self) -> None:
-        self.action_sort_by(_following(get_args(Sort), self.session.sort))
+        view = self.session.place.view
+        if view == REQUESTS:
+            self.action_sort_by(_following(get_args(RequestSort), self.session.request_sort))
+        elif view == CLIENTS:  # a log has no sizes
+            self.action_sort_by("time" if self.session.request_sort == "count" else "count")
+        else:
+            self.action_sort_by(_following(get_args(Sort), self.session.sort))
 
-    def action_sort_by(self, sort: Sort) -> None:
-        self.session.sort = sort
+    def action_sort_by(self, sort: Sort | RequestSort) -> None:
+        if self.session.place.view in (REQUESTS, CLIENTS):
+            self.session.request_sort = cast(RequestSort, sort)
+        else:
+            self.session.sort = cast(Sort, sort)
         self._changed()
 
     def action_group(self) -> None:

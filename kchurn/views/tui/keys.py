@@ -82,7 +82,7 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
     "Narrow": [
         Key("slash", "/", "prompt('/')", "Filter (!word leaves out)"),
         Key("colon", ":", "prompt(':')", ":pods, :ns shop or :all"),
-        Key("s", "s", "sort", "Sort: writes, bytes, name"),
+        Key("s", "s", "sort", "Sort by the next figure"),
         Key("g", "g", "group", "Group by the next thing"),
         Key("e", "e", "unfold", "Show/fold expected churn"),
         Key("x", "x", "hide", "Hide this object"),

@@ -4,10 +4,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kchurn.model.query import GroupBy
+from kchurn.model.query import Asked, GroupBy
 from kchurn.model.resources import ObjectKey
 
 RANKING = "objects"  # the name of the view that the screen opens on
+REQUESTS = "requests"
 CLIENTS = "clients"  # the view that has requests sampled while it is open
 
 
@@ -22,6 +23,7 @@ class Place:
     namespace: str | None = None
     in_group: tuple[GroupBy, str] | None = None
     in_finding: str | None = None
+    asked: Asked | None = None  # the request whose clients it lists
     title: str = ""  # of the group or finding that it is inside
     cursor: Hashable | None = None
     enlarged: bool = False  # the pane has the table's room, and its keys

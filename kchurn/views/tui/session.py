@@ -22,6 +22,7 @@ class Session:
         self.trail: list[Place] = []
         self.hidden = [Hidden(glob) for glob in start.ignore]
         self.sort: Sort = start.sort
+        self.request_sort = start.request_sort
         self.tab = TABS[0]
         self.folded = True
         self.paused = False
@@ -40,6 +41,8 @@ class Session:
         return Query(
             top=index + ROWS_AHEAD,
             sort=self.sort,
+            request_sort=self.request_sort,
+            asked=place.asked,
             group_by=place.group_by,
             ignore=tuple(one.what for one in self.hidden if isinstance(one.what, str)),
             hidden=tuple(one.what for one in self.hidden if isinstance(one.what, ObjectKey)),

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from kchurn.model.events import MetricsSample
 from kchurn.model.resources import ALIASES, EVENTS, plural_of, resource_name
+from kchurn.model.server_costs import Spent
 from kchurn.sources.cluster.discovery import Served
+from kchurn.sources.cluster.metrics import costs
 
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
@@ -22,7 +24,7 @@ _OBJECTS_BEFORE_1_34 = "apiserver_storage_objects"
 _START = "process_start_time_seconds"
 
 _NAMES = (_REQUESTS, _WATCHERS, _WATCH_EVENTS, _ETCD_REQUESTS, _ETCD_EVENTS, _OBJECTS, _OBJECTS_BEFORE_1_34, _START)
-_NEEDED = re.compile(rf"\n(?:{'|'.join(_NAMES)})[{{ ].*".encode())
+_NEEDED = re.compile(rf"\n(?:{'|'.join((*_NAMES, *costs.LINES))})[{{ ].*".encode())
 _VERBS = {"PUT": "update", "POST": "create"}  # to the words of RBAC and audit logs
 _NOT_STORAGE = ("log", "exec", "attach", "portforward", "proxy")
 _LARGEST_COUNT = 1e18  # a recording holds 64-bit integers
@@ -49,18 +51,28 @@ class NeededLines:
         return b"".join(self._kept).decode(errors="replace") + "\n"
 
 
-def parse(text: str, *, time: float, served: Served, own_requests: Mapping[RequestKind, int]) -> MetricsSample:
+def parse(
+    text: str,
+    *,
+    time: float,
+    served: Served,
+    own_requests: Mapping[RequestKind, int],
+    own_costs: Mapping[tuple[str, str], Spent],
+) -> MetricsSample:
     """Raises ValueError if `text` is not an API server's metrics."""
     by_kind = {(resource.group, resource.kind): resource.name for resource in served.resources}
     requests: Counter[RequestKind] = Counter()
     etcd: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by operation
     series: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    cost_reader = costs.CostReader(served)
     start = None
     for sample in _samples(text):
         labels = sample.labels
         resource = _resource(labels, by_kind)
         if sample.name == _START:
             start = sample.value
+        elif sample.name in costs.NAMES:
+            cost_reader.add(sample.name, labels, sample.value, resource=resource, verb=_verb(labels))
         elif not resource[:1].isalpha() or not 0 <= sample.value < _LARGEST_COUNT:
             continue
         elif sample.name == _REQUESTS:
@@ -95,6 +107,7 @@ def parse(text: str, *, time: float, served: Served, own_requests: Mapping[Reque
         objects=dict(series[_OBJECTS] or series[_OBJECTS_BEFORE_1_34]),
         etcd_deletes=dict(etcd["delete"]),
         served_versions=served_versions,
+        costs=cost_reader.costs(own_costs),
     )
 
 
@@ -116,6 +129,10 @@ def _resource(labels: Mapping[str, str], by_kind: Mapping[tuple[str, str], str])
 
 
 def _request_kind(resource: str, labels: Mapping[str, str]) -> RequestKind:
-    verb = labels.get("verb", "")
     code = int(labels.get("code", 0)) or 200  # the server counts a stream that it never gave a status as 0
-    return resource, _VERBS.get(verb, verb.lower()), code
+    return resource, _verb(labels), code
+
+
+def _verb(labels: Mapping[str, str]) -> str:
+    verb = labels.get("verb", "")
+    return _VERBS.get(verb, verb.lower())

@@ -8,6 +8,7 @@ from kchurn.sources.cluster.client import ApiClient, Failure
 from kchurn.sources.cluster.clock import Clock
 from kchurn.sources.cluster.discovery import Served
 from kchurn.sources.cluster.feed import Feed
+from kchurn.sources.cluster.metrics import costs
 from kchurn.sources.cluster.metrics.parser import NeededLines, parse
 
 EVERY_SECONDS = 30  # as Prometheus commonly does
@@ -16,8 +17,8 @@ LONGEST_REST_SECONDS = 600
 TIMEOUT_SECONDS = 15
 
 _FORBIDDEN = (
-    "API server metrics are forbidden, so read loops and no-op writes cannot be seen. This ClusterRole rule grants "
-    'them: {nonResourceURLs: ["/metrics"], verbs: ["get"]}.'
+    "API server metrics are forbidden, so request costs, read loops and no-op writes cannot be seen. This ClusterRole "
+    'rule grants them: {nonResourceURLs: ["/metrics"], verbs: ["get"]}.'
 )
 
 
@@ -70,19 +71,21 @@ class Scraper(Feed):
             self._processes.add(sample.process)
             self._emit(Notice(self._clock.stamp(), "metrics", None))
             self._emit(sample)
+            self._emit(costs.notice(sample.costs, self._clock.stamp()))
         now = self._clock.now()
         rest_seconds = max(EVERY_SECONDS, SLOWNESS_FACTOR * (now - began))
         self._due = now + min(rest_seconds, LONGEST_REST_SECONDS)
 
     async def _read(self) -> MetricsSample:
         own_requests = dict(self._client.answered)
+        own_costs = self._client.spent()
         lines = NeededLines()
         await self._client.stream(
             "/metrics", lines.feed, headers={"Accept": "text/plain"}, lane="metrics", timeout_seconds=TIMEOUT_SECONDS
         )
         # Rates need the true time, even for the sample that is taken after the window has closed.
         time = max(self._clock.stamp(), self._clock.now())
-        return parse(lines.text(), time=time, served=self._served(), own_requests=own_requests)
+        return parse(lines.text(), time=time, served=self._served(), own_requests=own_requests, own_costs=own_costs)
 
     def _failed(self, reason: str, status: int | None) -> None:
         # A restarted server refuses once, before it has read its roles.

@@ -174,6 +174,7 @@ class Reader:
         late = self.is_lagging or stamp < max(backlog_from, clock.woke) + LATE_SECONDS
         self.received_bytes += len(chunk)
         self._shared.client.received_bytes += len(chunk)
+        self._shared.client.watched_bytes[self.name] += len(chunk)
         last_event = last_write = None
         try:
             for line in filterfalse(bytes.isspace, splitter.feed(chunk)):
