@@ -1,48 +1,166 @@
-"""Rates of requests, by resource and by client."""
+"""Rates and costs of requests, by resource and by client."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
 
-from kchurn.evidence.clients import ClientRequests, Clients, Span, Target
-from kchurn.evidence.server_metrics import ServerMetrics
+from msgspec import structs
+
+from kchurn.evidence.clients import FIRST_ERROR_CODE, ClientRequests, Clients, Span, Target
+from kchurn.evidence.server_metrics import Interval, RequestKind, ServerMetrics
+from kchurn.model.identities import Sampling
+from kchurn.model.query import Asked, Query, RequestSort
 from kchurn.model.snapshot import ClientRate, RequestRate, TargetRate
 
 LISTED_CLIENTS = 200
 LISTED_TARGETS = 50
 
 
-def _rate(resource: str, verb: str, code: int | None, count: int, *, seconds: float) -> RequestRate:
-    return RequestRate(resource=resource, verb=verb, code=code, count=count, per_second=round(count / seconds, 2))
+def is_own(asker: ClientRequests) -> bool:
+    return asker.client.user_agent.startswith("kchurn/")
 
 
-def rates_from_metrics(metrics: ServerMetrics) -> list[RequestRate] | None:
+def rates_from_metrics(metrics: ServerMetrics, sort: RequestSort) -> list[RequestRate] | None:
     total = metrics.total
     if not total.seconds:
         return None
-    busiest_first = sorted(total.requests, key=lambda kind: (-total.requests[kind], kind))
-    return [_rate(*kind, total.requests[kind], seconds=total.seconds) for kind in busiest_first]
+    counts = dict(total.requests) | _open_watches(total)
+    bearers = _cost_bearers(counts)
+    rates = []
+    for kind, count in sorted(counts.items()):
+        resource, verb, code = kind
+        costs = total.costs if kind in bearers else None
+        sent_bytes = costs.sent_bytes(resource, verb) if costs else None
+        rates.append(
+            RequestRate(
+                resource=resource,
+                verb=verb,
+                code=code,
+                count=count,
+                per_second=round(count / total.seconds, 2),
+                server_seconds=_rounded(costs.seconds(resource, verb)) if costs else None,
+                response_bytes=None if sent_bytes is None else round(sent_bytes),
+            )
+        )
+    return _in_order(rates, sort)
 
 
-def rates_from_log(clients: Clients, seconds: float) -> list[RequestRate]:
-    counts: Counter[tuple[str, str, int | None]] = Counter()
+def _open_watches(total: Interval) -> dict[RequestKind, int]:
+    """A watch is counted when it ends, but its traffic needs a line meanwhile."""
+    costs = total.costs
+    if not costs:
+        return {}
+    kinds = [(resource, verb, 200) for resource, verb in costs.requests if verb == "watch"]
+    return {kind: total.requests[kind] for kind in kinds if costs.sent_bytes(kind[0], "watch")}
+
+
+def _cost_bearers(counts: Mapping[RequestKind, int]) -> set[RequestKind]:
+    """Metrics give no cost by code, so all of a verb's goes to its commonest success, or else its commonest failure."""
+    bearers: dict[tuple[str, str], RequestKind] = {}
+    for kind in sorted(counts, key=lambda kind: (kind[2] >= FIRST_ERROR_CODE, -counts[kind], kind)):
+        resource, verb, code = kind
+        if code != HTTPStatus.TOO_MANY_REQUESTS:  # what is shed is never timed
+            bearers.setdefault((resource, verb), kind)
+    return set(bearers.values())
+
+
+def rates_from_log(clients: Clients, seconds: float, sort: RequestSort, metrics: ServerMetrics) -> list[RequestRate]:
+    """A log has no sizes. Metrics lend theirs where they counted the very same requests."""
+    spans: defaultdict[tuple[str, str, int | None], list[Span]] = defaultdict(list)
     for asker in clients.by_client.values():
-        for target, span in asker.targets.items():
-            counts[target.resource, target.verb, target.code] += span.count
-    return [_rate(*kind, count, seconds=seconds) for kind, count in counts.most_common()]
+        if not is_own(asker):
+            for target, span in asker.targets.items():
+                spans[target.resource, target.verb, target.code].append(span)
+    measured = {
+        (rate.resource, rate.verb, rate.code, rate.count): rate.response_bytes
+        for rate in rates_from_metrics(metrics, sort) or []
+    }
+    rates = []
+    for (resource, verb, code), alike in spans.items():
+        count = sum(span.count for span in alike)
+        rates.append(
+            RequestRate(
+                resource=resource,
+                verb=verb,
+                code=code,
+                count=count,
+                per_second=round(count / seconds, 2),
+                server_seconds=_server_seconds(alike),
+                response_bytes=measured.get((resource, verb, code, count)),
+            )
+        )
+    return _in_order(rates, sort)
 
 
-def busiest_clients(clients: Clients, seconds: float) -> list[ClientRate]:
-    busiest = heapq.nlargest(LISTED_CLIENTS, clients.by_client.values(), key=lambda asker: asker.requests)
-    return [_client_rate(asker, seconds) for asker in busiest]
+def dearest_clients(clients: Clients, seconds: float, query: Query) -> list[ClientRate]:
+    """kchurn itself comes last. With `query.asked`, only those requests count."""
+    targets = {asker: _targets(asker, query.asked) for asker in clients.by_client.values()}
+
+    def rank(asker: ClientRequests) -> tuple[bool, tuple[float, ...]]:
+        spans = targets[asker].values()
+        requests = sum(span.count for span in spans)
+        return not is_own(asker), _rank(query.request_sort, requests, _server_seconds(spans))
+
+    dearest = heapq.nlargest(LISTED_CLIENTS, filter(targets.get, targets), key=rank)
+    return [_client_rate(asker, targets[asker], seconds, query) for asker in dearest]
 
 
-def _client_rate(asker: ClientRequests, seconds: float) -> ClientRate:
+def sampled_askers(sampling: Sampling | None, asked: Asked | None) -> Sampling | None:
+    """Narrows the samples to one verb and resource."""
+    if not sampling or not asked:
+        return sampling
+    clients = []
+    for client in sampling.clients:
+        targets = [one for one in client.targets if (one.verb, one.resource.partition("/")[0]) == asked]
+        if hits := sum(target.hits for target in targets):
+            seconds = round(hits * sampling.seconds / sampling.samples, 2)
+            verbs = {asked.verb: hits}
+            clients.append(structs.replace(client, hits=hits, server_seconds=seconds, verbs=verbs, targets=targets))
+    return structs.replace(sampling, clients=sorted(clients, key=lambda client: -client.hits))
+
+
+def _targets(asker: ClientRequests, asked: Asked | None) -> Mapping[Target, Span]:
+    if not asked:
+        return asker.targets
+    return {target: span for target, span in asker.targets.items() if (target.verb, target.resource) == asked}
+
+
+def _rank(sort: RequestSort, count: int, seconds: float | None, sent_bytes: int | None = None) -> tuple[float, ...]:
+    """The highest goes first. What is unknown counts as nothing, and the next figure decides."""
+    if sort == "count":
+        return count, seconds or 0
+    if sort == "bytes":
+        return sent_bytes or 0, seconds or 0, count
+    return seconds or 0, count
+
+
+def _in_order(rates: list[RequestRate], sort: RequestSort) -> list[RequestRate]:
+    return sorted(
+        rates, key=lambda rate: _rank(sort, rate.count, rate.server_seconds, rate.response_bytes), reverse=True
+    )
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 3)
+
+
+def _server_seconds(spans: Iterable[Span]) -> float | None:
+    times = [span.server_seconds for span in spans if span.server_seconds is not None]
+    return _rounded(sum(times)) if times else None
+
+
+def _client_rate(asker: ClientRequests, targets: Mapping[Target, Span], seconds: float, query: Query) -> ClientRate:
     verbs: Counter[str] = Counter()
     codes: Counter[str] = Counter()
-    for target, span in asker.targets.items():
+    for target, span in targets.items():
         verbs[target.verb] += span.count
         codes[str(target.code or "unknown")] += span.count
-    busiest = heapq.nlargest(LISTED_TARGETS, asker.targets, key=lambda target: asker.targets[target].count)
+
+    def rank(target: Target) -> tuple[float, ...]:
+        return _rank(query.request_sort, targets[target].count, targets[target].server_seconds)
+
+    dearest = heapq.nlargest(LISTED_TARGETS, targets, key=rank)
     client = asker.client
     return ClientRate(
         user=client.user,
@@ -50,12 +168,13 @@ def _client_rate(asker: ClientRequests, seconds: float) -> ClientRate:
         user_agent=client.user_agent,
         pod=client.pod,
         source_address=client.address,
-        requests=asker.requests,
-        per_second=round(asker.requests / seconds, 2),
-        noop_writes=asker.noop_writes,
+        requests=verbs.total(),
+        per_second=round(verbs.total() / seconds, 2),
+        server_seconds=_server_seconds(targets.values()),
+        noop_writes=0 if query.asked else asker.noop_writes,
         verbs=dict(verbs.most_common()),
         codes=dict(codes.most_common()),
-        targets=[_target_rate(target, asker.targets[target], seconds) for target in busiest],
+        targets=[_target_rate(target, targets[target], seconds) for target in dearest],
     )
 
 
@@ -69,6 +188,7 @@ def _target_rate(target: Target, span: Span, seconds: float) -> TargetRate:
         code=target.code,
         count=span.count,
         per_second=round(span.count / seconds, 2),
+        server_seconds=_rounded(span.server_seconds),
         namespace=target.namespace,
         name=target.name,
     )

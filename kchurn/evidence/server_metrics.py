@@ -3,10 +3,13 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
+from kchurn.evidence import request_costs
 from kchurn.evidence.recent import Recent
+from kchurn.evidence.request_costs import Costs
 from kchurn.model.events import MetricsSample
 
 MAX_PROCESSES = 16
+RECENT_INTERVALS = 10  # five minutes, in which a slow loop comes round several times
 MIN_WRITES_FOR_FAN_OUT = 3
 STARTING_SAMPLE_SECONDS = 3  # a sample this close before the start of counting stands for it
 SHORTEST_INTERVAL_SECONDS = 10  # rates over less are noise, so a shorter interval is joined to the one before
@@ -25,8 +28,15 @@ class Interval:
     etcd_deletes: Counter[str] = field(default_factory=Counter)
     stored_writes: Counter[str] = field(default_factory=Counter)
     watch_events: Counter[str] = field(default_factory=Counter)
+    costs: Costs | None = None  # None if a recording does not hold them
+
+    @property
+    def start(self) -> float:
+        return self.end - self.seconds
 
     def __add__(self, later: "Interval") -> "Interval":
+        if not self.seconds:
+            return later
         return Interval(
             end=later.end,
             seconds=self.seconds + later.seconds,
@@ -35,6 +45,7 @@ class Interval:
             etcd_deletes=self.etcd_deletes + later.etcd_deletes,
             stored_writes=self.stored_writes + later.stored_writes,
             watch_events=self.watch_events + later.watch_events,
+            costs=self.costs + later.costs if self.costs and later.costs else None,
         )
 
 
@@ -59,6 +70,7 @@ def _between(old: MetricsSample, new: MetricsSample) -> Interval | None:
         etcd_deletes=Counter(new.etcd_deletes) - Counter(old.etcd_deletes),
         stored_writes=Counter({name: n // new.served_versions.get(name, 1) for name, n in received.items()}),
         watch_events=Counter(new.watch_events) - Counter(old.watch_events),
+        costs=request_costs.between(old.costs, new.costs),
     )
 
 
@@ -69,7 +81,7 @@ class ServerMetrics:
         self.total = Interval()  # over the window
         self._window_seconds = window_seconds
         self._intervals: deque[Interval] = deque()
-        self._newest = Interval()
+        self.recent: deque[Interval] = deque(maxlen=RECENT_INTERVALS)  # whatever the window; the newest last
 
     def start_again(self, now: float) -> None:
         """Older samples would count what came before `now`."""
@@ -78,7 +90,7 @@ class ServerMetrics:
                 del self.samples[process]
         self.total = Interval()
         self._intervals.clear()
-        self._newest = Interval()
+        self.recent.clear()
 
     def add(self, new: MetricsSample, *, counting: bool) -> Interval | None:
         """Returns the newest stretch, if this sample ends one."""
@@ -89,11 +101,11 @@ class ServerMetrics:
         if not interval:
             return None
         self._add_to_total(interval)
-        if interval.seconds < SHORTEST_INTERVAL_SECONDS:
-            self._newest += interval
+        if interval.seconds < SHORTEST_INTERVAL_SECONDS and self.recent:
+            self.recent[-1] += interval
         else:
-            self._newest = interval
-        return self._newest
+            self.recent.append(interval)
+        return self.recent[-1]
 
     def _add_to_total(self, interval: Interval) -> None:
         if self._window_seconds is None:
@@ -114,3 +126,20 @@ class ServerMetrics:
         if watched:
             received -= 1
         return round(max(received, 0), 1)
+
+    def watch_bytes_per_minute(self, resource: str) -> float | None:
+        """What the server sent to all watchers of a resource but kchurn."""
+        sent = self.total.costs.sent_bytes(resource, "watch") if self.total.costs else None
+        return None if sent is None else round(60 * sent / self.total.seconds)
+
+    def sent_per_written_byte(self, resource: str) -> float | None:
+        """For a resource of which kchurn's own watch gets every byte. Others may get protobuf, or metadata alone."""
+        costs = self.total.costs
+        if not costs or not self.latest or self.total.stored_writes[resource] < MIN_WRITES_FOR_FAN_OUT:
+            return None
+        sent = costs.sent_bytes(resource, "watch")
+        written = costs.own_watch_bytes(resource)
+        if sent is None or not written:
+            return None
+        # A new watch begins with every object, which no write caused.
+        return min(sent / written, max(self.latest.watchers.get(resource, 0) - 1, 0))

@@ -54,11 +54,11 @@ def of_writes(*, per_minute: float, size_bytes: float, **more: float | None) -> 
     return structs.replace(cost, **more)
 
 
-def with_watchers(cost: FindingCost, watchers: float | None) -> FindingCost:
+def with_watchers(cost: FindingCost, sent_per_byte: float | None) -> FindingCost:
     """Adds what is sent on. That is measured by resource, and often only after a rule has spoken."""
-    if watchers is None or cost.bytes_per_minute is None:
+    if sent_per_byte is None or cost.bytes_per_minute is None:
         return cost
-    return scored(structs.replace(cost, watcher_bytes_per_minute=cost.bytes_per_minute * watchers))
+    return scored(structs.replace(cost, watcher_bytes_per_minute=cost.bytes_per_minute * sent_per_byte))
 
 
 def total(costs: Sequence[FindingCost], *, times: float = 1) -> FindingCost:

@@ -59,9 +59,7 @@ def _notes(cause: Cause, said: set[str]) -> Iterator[Text]:
     if cost := evidence_text.cost(cause.lead):
         yield text(("Cost: ", "bold"), cost)
     for label, words in identity_text.of_finding(cause.lead):
-        if label != identity_text.UNPROVED or words not in said:
-            yield text((f"{label}: ", "bold"), words)
-        said.add(words)
+        yield text((f"{label}: ", "bold"), words)
     for finding in cause.findings:
         if finding is not cause.lead:
             accepted = " (accepted)" if finding.allowed and not cause.allowed else ""
