@@ -145,10 +145,13 @@ def record(**given: Any) -> None:
 
 @kchurn.command(
     params=[*flags.SERVING, *flags.WINDOW, *flags.TOP, *flags.ALLOW, *flags.SHARED],
-    epilog="kchurn serve --listen :9747  # on every interface, for a Prometheus elsewhere",
+    epilog="""
+    kchurn serve --listen :9747  # on every interface, for a Prometheus elsewhere
+    kchurn serve --record nights --keep 2GB  # also keep the latest 2 GB, to replay with --from nights
+    """,
 )
 def serve(**given: Any) -> None:
-    """Export Prometheus metrics."""
+    """Export Prometheus metrics, and optionally record."""
     from kchurn.cli.serve import run
 
     _warn("serve")

@@ -58,7 +58,7 @@ CLIENTS = section(
 )
 FILES = section(
     "Files instead of a cluster",
-    Flag("--from recording", "Replay a recording.", type=_FILE),
+    Flag("--from recording", "Replay a recording, or a folder of them. Repeatable.", multiple=True, type=click.Path()),
     Flag("--demo", "Replay the bundled recording of staged incidents.", is_flag=True),
     Flag(
         "--audit-log",
@@ -144,6 +144,8 @@ RECORDING = section(
 SERVING = section(
     "Serving",
     Flag("--listen", "Where to serve.", type=values.ADDRESS, default="127.0.0.1:9747", show_default=True),
+    Flag("--record", "Also record, into this folder.", type=click.Path(file_okay=False), metavar="DIR"),
+    Flag("--keep", "Delete the oldest segments to keep the folder within this.", type=values.FILE_SIZE),
 )
 THEME = section(
     "Screen",

@@ -106,7 +106,8 @@ def _target(words: tuple[str, ...]) -> tuple[str, str] | None:
 
 def _files(given: Given) -> Files | None:
     files = Files(
-        recording=given["recording"],
+        recording=next(iter(given["recording"]), None),
+        further_recordings=given["recording"][1:],
         audit_logs=given["audit_log"],
         demo=given["demo"],
         since=given["since"],
@@ -114,8 +115,9 @@ def _files(given: Given) -> Files | None:
     )
     if files.demo and (files.recording or files.audit_logs):
         raise WrongUsage("--demo is a source of its own: leave out --from and --audit-log.")
-    if files.recording is not None and not stat.S_ISREG(_mode(files.recording)):
-        raise WrongUsage("--from needs a regular file, since a recording is read more than once.")
+    for path in given["recording"]:
+        if stat.S_IFMT(_mode(path)) not in (stat.S_IFREG, stat.S_IFDIR):
+            raise WrongUsage("--from needs a regular file or a folder, since a recording is read more than once.")
     for path in files.audit_logs:
         if path != "-":
             _mode(path)

@@ -27,6 +27,7 @@ def _of_memory(pipeline: Pipeline) -> Iterator[Notice]:
 
 def _of_state(pipeline: Pipeline) -> Iterator[Notice]:
     evidence = pipeline.evidence
+    yield from pipeline.interruptions.notices(pipeline.counts.start, evidence.now)
     target = evidence.started.target
     if target and _is_absent(pipeline, target):
         yield Notice(evidence.now, "absent", f"{evidence.describe(target)} was not found.", Impact.ABSENT)

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from msgspec import DecodeError
+from msgspec import DecodeError, structs
 
 from kchurn.changes.attribution.audit_match import AuditMatcher
 from kchurn.changes.tracker import Tracker, key_of
 from kchurn.counts.writes import Counts
+from kchurn.engine.interruptions import Interruptions
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.intake import Intake
 from kchurn.findings import expected, registry
@@ -23,6 +24,7 @@ from kchurn.kube.documents import Document
 from kchurn.kube.releases import parse_release
 from kchurn.model import events
 from kchurn.model.changes import Change
+from kchurn.model.interruptions import Interrupted, Resumed
 from kchurn.model.logged import RequestsLogged
 from kchurn.model.requests import LoggedWrite, Request
 from kchurn.model.resources import ENDPOINTS
@@ -43,6 +45,7 @@ log = logging.getLogger(__name__)
 class Pipeline:
     def __init__(self, settings: Settings, on_change: Callable[[Change], None] | None = None) -> None:
         self.settings = settings
+        self.ticks_run_rules = True  # a replay turns this off while it hurries to a moment
         self._on_change = on_change
         limit_bytes = settings.max_memory_bytes
         self._spare_bytes = max(limit_bytes - PROGRAMS_BYTES, limit_bytes * LEAST_SPARE_SHARE)
@@ -52,6 +55,8 @@ class Pipeline:
         self.handle(events.Discovered, lambda event: self.catalogue.learn(event.resources))
         self.handle(events.Started, self._started)
         self.handle(events.Ready, self._ready)
+        self.handle(Interrupted, self._interrupted)
+        self.handle(Resumed, self._resumed)
         self.handle(events.Tick, self._tick)
         self.handle(events.Ended, self._ended)
         self.handle(events.ObjectSeen, self._object_seen)
@@ -107,6 +112,7 @@ class Pipeline:
         self.witness = Witness(lambda: self.evidence, window_seconds)
         self.notices: dict[str, events.Notice] = {}
         self.load: events.Load | None = None
+        self.interruptions = Interruptions()
         self.counting = False
         self.ended = False
         self.cut_short = False
@@ -119,17 +125,40 @@ class Pipeline:
         self.counts = Counts(self._window_seconds, int(self._spare_bytes * COUNTS_SHARE), now)
         self.scheduler = Scheduler(registry.RULES, ages_out=self._findings_age_out)
         self.witness.start_again(now)
-        self._intake.start_again(now, self.scheduler if self.counting else None)
+        self._intake.start_again(now, self.scheduler if self._counts_now else None)
+
+    @property
+    def _counts_now(self) -> bool:
+        return self.counting and not self.interruptions.is_open
 
     def _rewound(self, event: events.Rewound) -> None:
         self._forget_everything(event.window_seconds, keep_findings=event.keep_findings)
 
     def _started(self, event: events.Started) -> None:
+        is_later_run = self.interruptions.is_open
+        earlier = self.evidence.started
+        if is_later_run and earlier.time and not earlier.redacted:
+            event = structs.replace(event, redacted=False)  # the earlier run's values are still shown
         self._intake.set_source(event)
         release = parse_release(event.server_version)
         self.tracker.by_label = bool(event.selector)
         self.tracker.times_move = not release or release.is_from(ENTRY_TIMES_MOVE_FROM)
-        self._start_again(event.time)
+        if not is_later_run:
+            self._start_again(event.time)
+
+    def _interrupted(self, event: Interrupted) -> None:
+        """Forgets what exists, so that nothing after the gap is compared with what was before it."""
+        self._advance(event.time)
+        self.interruptions.begin(event)
+        self._intake.interrupt()
+        for version in self.tracker.versions:
+            self.tracker.versions.remove(version)
+        self.notices = {topic: one for topic, one in self.notices.items() if one.impact.makes_incomplete}
+
+    def _resumed(self, event: Resumed) -> None:
+        self.interruptions.end()
+        self._advance(event.time)
+        self._intake.resume(self.scheduler if self.counting else None)
 
     def _ready(self, event: events.Ready) -> None:
         self.counting = True
@@ -141,7 +170,7 @@ class Pipeline:
             is_watched = self.evidence.watches.watching(request.resource, request.namespace)
             if is_watched and self.tracker.versions.get(request.key):
                 self._intake.add_noop(request)
-        if self.counting:
+        if self.counting and self.ticks_run_rules:
             self.scheduler.run(self.evidence, for_report=False)
         self._intake.hold_bounds(kept=self.scheduler.store)
 
@@ -169,7 +198,7 @@ class Pipeline:
             self._count_unreadable(event)
             return
         self._intake.see_object(key, document, event.time)
-        if not self.counting:
+        if not self._counts_now:
             return
         for change in changes:
             if event.context:
@@ -198,7 +227,7 @@ class Pipeline:
         if event.context and event.resource != ENDPOINTS:
             return
         for change in self.tracker.sweep(event):
-            if self.counting and not event.context:
+            if self._counts_now and not event.context:
                 self._count(change, None)
 
     def _watch_changed(self, event: events.WatchChanged) -> None:
@@ -226,12 +255,12 @@ class Pipeline:
         is_watched = bool(watches.lines) and watches.watching(event.resource, event.namespace)
         if is_watched and event.action:
             self._audit_matcher.add(event)
-        if self.counting:
+        if self._counts_now:
             self._intake.add_request(event, infer_noops=not is_watched)
 
     def _requests_logged(self, event: RequestsLogged) -> None:
         requests = self.witness.add_logged(event)
-        for request in requests if self.counting else ():
+        for request in requests if self._counts_now else ():
             self.has_requests = True
             self._intake.add_request(request, infer_noops=True)
 
@@ -239,5 +268,5 @@ class Pipeline:
         change, document = self.tracker.logged(event.request)
         if document:
             self._intake.see_object(change.key, document, event.time)
-        if self.counting:
+        if self._counts_now:
             self._count(change, document)

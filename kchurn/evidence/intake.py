@@ -1,5 +1,6 @@
 """Files what happens into the evidence, and tells a listener what has changed."""
 
+import math
 from collections.abc import Container
 from dataclasses import replace
 from typing import Any, Protocol
@@ -83,6 +84,18 @@ class Intake:
         self.evidence.watches.forget_gaps()
         self.evidence.routing.forget_changes()
         self.evidence.metrics.start_again(now)
+
+    def interrupt(self) -> None:
+        """Forgets what would be wrong after a gap: deletes in it were not seen, and the server counted on."""
+        self._listener = None
+        lifecycles = Lifecycles(int(self._budget_bytes * LIFECYCLES_SHARE))
+        self.evidence = replace(self.evidence, watches=Watches(), lifecycles=lifecycles)
+        self.evidence.metrics.samples.clear()
+        for resource in (SERVICES, SLICES):
+            self.evidence.routing.sweep(ListEnded(self.evidence.now, resource, None, began=math.inf))
+
+    def resume(self, listener: EvidenceListener | None) -> None:
+        self._listener = listener
 
     def set_source(self, started: Started) -> None:
         self.evidence = replace(self.evidence, started=started)

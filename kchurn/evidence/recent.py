@@ -15,6 +15,10 @@ class Recent(OrderedDict[K, V]):
         super().__init__()
         self.limit = limit
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """For a replay's checkpoints. OrderedDict's own would leave out the limit."""
+        return type(self), (self.limit,), None, None, iter(self.items())
+
     def use(self, key: K, make: Callable[[], V]) -> V:
         """The entry for `key`, made if there is none."""
         found = self.get(key)

@@ -61,5 +61,6 @@ class Query(Struct, frozen=True):
 class Control(Struct, frozen=True):
     """A request to change what the collector does."""
 
-    verb: Literal["reset", "play", "pause", "speed", "seek", "skip", "sample"]
-    amount: float = 0  # a factor for the speed, a share of the file to seek to, steps to skip, or seconds to sample
+    verb: Literal["reset", "play", "pause", "speed", "seek", "skip", "go", "sample"]
+    # A factor for the speed, a share of the file to seek to, steps to skip, a time to go to, or seconds to sample.
+    amount: float = 0

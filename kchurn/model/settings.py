@@ -77,11 +77,16 @@ class Moment(Struct, frozen=True):
 class Files(Struct, frozen=True):
     """What to read in place of a cluster."""
 
-    recording: str | None = None
+    recording: str | None = None  # a file or a folder
     audit_logs: tuple[str, ...] = ()
     demo: bool = False
     since: Moment | None = None
     until: Moment | None = None
+    further_recordings: tuple[str, ...] = ()
+
+    @property
+    def recordings(self) -> tuple[str, ...]:
+        return (self.recording, *self.further_recordings) if self.recording else ()
 
 
 class Allowance(NamedTuple):

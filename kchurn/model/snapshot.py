@@ -13,6 +13,7 @@ from kchurn.model.changes import Action, Certainty, DiffLine, Scope
 from kchurn.model.events import WatchDetail, WatchState
 from kchurn.model.findings import Activity, Finding
 from kchurn.model.identities import Identity, Sampling
+from kchurn.model.overview import Overview
 from kchurn.model.resources import ObjectKey
 
 SCHEMA_VERSION = 1
@@ -235,6 +236,7 @@ class Replay(Part, frozen=True):
     speed: float
     playing: bool
     demo: bool
+    overview: Overview | None = None  # an audit log alone has none
 
 
 class Snapshot(Part, frozen=True):
