@@ -129,6 +129,44 @@ def _snapshot(given: dict[str, Any]) -> NoReturn:
 
 
 @kchurn.command(
+    params=[_TARGET, *flags.TAILING, *flags.SHARED],
+    epilog="""
+    kchurn tail -n shop  # who is changing what
+    kchurn tail deploy/web -n shop  # one object
+    kchurn tail -o json | jq -c 'select(.manager == "helm")'  # a line for each change
+    """,
+)
+def tail(**given: Any) -> None:
+    """Print each change as it happens, with its diff and writer."""
+    from kchurn.cli.tail import run
+
+    _warn("tail")
+    sys.exit(run(given))
+
+
+@kchurn.command(
+    params=[
+        click.Argument(["before"], type=click.Path(allow_dash=True)),
+        click.Argument(["after"], type=click.Path(allow_dash=True)),
+        *flags.COMPARING,
+        *flags.ALLOW,
+    ],
+    epilog="""
+    kchurn compare before.json after.json  # did the fix work?
+    kchurn snapshot --duration 2m | kchurn compare baseline.json - --fail-on warning  # hold an upgrade to its baseline
+    """,
+)
+def compare(**given: Any) -> None:
+    """Say what is new, worse, better or gone between two runs.
+
+    BEFORE and AFTER are each a JSON snapshot (- for stdin), a recording, or a folder of recordings.
+    """
+    from kchurn.cli.compare import run
+
+    sys.exit(run(given))
+
+
+@kchurn.command(
     params=[click.Argument(["file"], type=click.Path()), *flags.RECORDING, *flags.SHARED],
     epilog="""
     kchurn record night.kchurn --duration 8h --max-size 500MB  # catch what happens at night

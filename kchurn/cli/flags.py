@@ -135,6 +135,23 @@ GATE = section(
     Flag("--fail-on", "Exit 1 on a finding this severe.", type=click.Choice(["warning", "critical"])),
     Flag("--max-rate", "Exit 1 if an unexpected object gets more writes a minute.", type=values.RATE),
 )
+TAILING = section(
+    "Output",
+    Flag("-o --output", "The format.", type=click.Choice(["text", "json"]), default="text", show_default=True),
+    Flag("--duration", "How long to watch.  [default: until Ctrl-C]", type=values.DURATION),
+    Flag("--show-expected", "Also print expected churn, such as Lease renewals.", is_flag=True),
+)
+COMPARING = section(
+    "Report",
+    Flag(
+        "-o --output",
+        "The format.",
+        type=click.Choice(["table", "json", "markdown"]),
+        default="table",
+        show_default=True,
+    ),
+    Flag("--fail-on", "Exit 1 on a new or worse finding this severe.", type=click.Choice(["warning", "critical"])),
+)
 RECORDING = section(
     "Recording",
     Flag("--duration", "How long to record.  [default: until Ctrl-C]", type=values.DURATION),

@@ -52,6 +52,8 @@ def _for_command(command: str, given: Given) -> Iterator[tuple[Collection[str], 
             yield ["--ignore-field"], "a recording keeps every field: give it when you replay"
             if given["recording"]:
                 yield ["--kube-proxy", "--max-memory"], "a cut is only copied: give it when you replay"
+        case "tail":
+            yield ["--kube-proxy"], "tail shows no costs"
         case "rbac":
             yield ["--selector", "--ignore-field", "--list-budget", "--max-memory", "--redact"], "no effect on roles"
 

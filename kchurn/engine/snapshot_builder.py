@@ -1,5 +1,6 @@
 """Answers a Query with a Snapshot."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from msgspec import structs
@@ -47,7 +48,7 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
     looked_seconds = counts.now - counts.began
     found = Snapshot(
         schema_version=snapshot.SCHEMA_VERSION,
-        source=_source(evidence.started),
+        source=_source(evidence.started, query),
         window=snapshot.Window(
             start=instant(counts.start),
             end=instant(counts.now),
@@ -74,7 +75,7 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
             clients=requests.dearest_clients(evidence.clients, seconds, query),
         )
     if query.report:
-        return found
+        return structs.replace(found, writes_by=_writes_by(ranking))
     if found.clients and witness.follows_log:
         found = structs.replace(found, clients=[structs.replace(client, followed=True) for client in found.clients])
     timeline = snapshot.Timeline(counts.timeline_step_seconds, tuple(counts.timeline))
@@ -112,7 +113,7 @@ def _among(merged: list[MergedFinding], query: Query) -> Collection[ObjectKey] |
     return next((one.cited for one in merged if one.finding.id == query.in_finding), ())
 
 
-def _source(started: Started) -> snapshot.SourceInfo:
+def _source(started: Started, query: Query) -> snapshot.SourceInfo:
     return snapshot.SourceInfo(
         origin=started.origin,
         context=started.context,
@@ -122,7 +123,19 @@ def _source(started: Started) -> snapshot.SourceInfo:
         named_resources=started.named,
         target=started.target,
         redacted=started.redacted,
+        excluded_resources=started.excluded,
+        ignored_fields=query.ignore,
     )
+
+
+def _writes_by(ranking: Ranking) -> snapshot.WritesBy:
+    resources: Counter[str] = Counter()
+    managers: Counter[str] = Counter()
+    for ranked in ranking.matched:
+        for shape, counted in ranking.shapes_of(ranked.row):
+            resources[ranked.row.key.resource] += counted.count
+            managers[shape.writer.manager or "unknown"] += counted.count
+    return snapshot.WritesBy(resource=dict(sorted(resources.items())), manager=dict(sorted(managers.items())))
 
 
 def _totals(pipeline: Pipeline, ranking: Ranking) -> snapshot.Totals:

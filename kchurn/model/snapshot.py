@@ -36,6 +36,8 @@ class SourceInfo(Part, frozen=True):
     named_resources: tuple[str, ...]
     target: ObjectKey | None
     redacted: bool
+    excluded_resources: tuple[str, ...] = ()
+    ignored_fields: tuple[str, ...] = ()  # globs
 
 
 class Window(Part, frozen=True):
@@ -58,6 +60,13 @@ class Totals(Part, frozen=True):
     @property
     def writes(self) -> int:
         return self.updates + self.creates + self.deletes
+
+
+class WritesBy(Part, frozen=True):
+    """The writes of all rows that the query matched, before `top` cut them."""
+
+    resource: Mapping[str, int]
+    manager: Mapping[str, int]
 
 
 class WatchCoverage(Part, frozen=True):
@@ -252,6 +261,7 @@ class Snapshot(Part, frozen=True):
     requests: Sequence[RequestRate] | None
     clients: Sequence[ClientRate] | None
     sampling: Sampling | None = None
+    writes_by: WritesBy | None = None  # in a report, unless the first release made it
     loading: str | None = None  # set until counting starts
     looked_seconds: float = 0
     timeline: Timeline | None = None

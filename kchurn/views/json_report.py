@@ -12,16 +12,21 @@ _ALL_IN_REPORTS = ("DiffLine", "Finding", "FindingCost", "RequestRate", "TargetR
 _OPTIONAL = {
     "ClientRate": ("server_seconds", "response_bytes"),
     "Cost": ("resource_watch_bytes_per_minute",),
-    "Snapshot": ("sampling",),
+    "Snapshot": ("sampling", "writes_by"),
+    "SourceInfo": ("excluded_resources", "ignored_fields"),
     "Row": ("activity", "about"),
 }
 _FOR_THE_SCREEN = ("Detail", "FieldValues", "Ownership", "Replay", "Timeline")
 
 
-def render(snapshot: Snapshot) -> str:
+def render(report: object) -> str:
+    lines = json.format(json.encode(report), indent=2).decode().split("\n")
+    return "".join(escaped(line) + "\n" for line in lines)
+
+
+def escaped(line: str) -> str:
     """Controls and bidi overrides are written as escapes: the same JSON, and safe to print."""
-    lines = json.format(json.encode(snapshot), indent=2).decode().split("\n")
-    return "".join(UNPRINTABLE.sub(_escape, line) + "\n" for line in lines)
+    return UNPRINTABLE.sub(_escape, line)
 
 
 def _escape(found: re.Match[str]) -> str:
