@@ -8,7 +8,7 @@ from msgspec import structs
 from kchurn.cli import console
 from kchurn.cli.settings import Given, query_from, settings_from
 from kchurn.engine import headless, logs
-from kchurn.engine.gate import Gate
+from kchurn.engine.gate import Gate, require_something_watched
 from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.snapshot_builder import build_snapshot
@@ -44,23 +44,23 @@ def run(given: Given) -> int:
     for notice in notices(pipeline):
         if notice.text and notice.impact.is_announced and notice.text not in blind_spots:
             console.say(notice.text)
+    status = gate_status(trips, blind_spots)
+    if not trips and not settings.files:
+        require_something_watched(snapshot.coverage.resources)
+    return status
+
+
+def gate_status(trips: list[str], blind_spots: list[str]) -> int:
+    """Says why a gate failed or could not judge, and returns the exit status."""
     for trip in trips[:MAX_TRIPS_SHOWN]:
         console.say(f"failed: {trip}")
     for blind_spot in blind_spots:
         console.say(f"could not tell: {blind_spot}")
     if trips:
         return GATE_TRIPPED
-    if not settings.files:
-        _require_something_watched(snapshot)
     if blind_spots:
         return CannotObserve.exit_status
     return PASSED
-
-
-def _require_something_watched(snapshot: Snapshot) -> None:
-    resources = snapshot.coverage.resources
-    if resources and not any(one.detail or one.state == "gone" for one in resources):
-        raise CannotObserve(f"nothing could be watched: {resources[0].reason or 'the run ended before any list did'}")
 
 
 def _render(snapshot: Snapshot, given: Given) -> str:

@@ -8,9 +8,10 @@ from kchurn.counts.ranking import Ranking
 from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
 from kchurn.findings.merge import MergedFinding, unexpected_objects
+from kchurn.model.errors import CannotObserve
 from kchurn.model.findings import RANK, Severity
 from kchurn.model.query import Query
-from kchurn.model.snapshot import Snapshot
+from kchurn.model.snapshot import Snapshot, WatchCoverage
 from kchurn.model.wording import number
 
 MAX_RATE = "max-rate"
@@ -48,13 +49,19 @@ class Gate(NamedTuple):
             return
         if snapshot.window.cut_short:
             yield "the run was cut short"
-        yield from _gaps_in_what_was_named(snapshot)
+        yield from gaps_in_what_was_named(snapshot)
         for notice in notices(pipeline):
             has_lapsed = notice.namespace and _came_to_be(pipeline, notice.namespace)
             if notice.text and notice.impact.blinds_gate and not has_lapsed:
                 yield notice.text
         if snapshot.source.origin == "cluster" and not pipeline.evidence.watches.any_watching:
             yield "nothing was being watched at the end"
+
+
+def require_something_watched(lines: Sequence[WatchCoverage]) -> None:
+    """With or without a gate, a run on a cluster fails if no watch ever worked."""
+    if lines and not any(line.detail or line.state == "gone" for line in lines):
+        raise CannotObserve(f"nothing could be watched: {lines[0].reason or 'the run ended before any list did'}")
 
 
 def _severe_findings(pipeline: Pipeline, merged: Sequence[MergedFinding], least: Severity) -> Iterator[str]:
@@ -74,7 +81,7 @@ def _fast_objects(pipeline: Pipeline, ranking: Ranking, limit: float) -> Iterato
             yield f"{MAX_RATE}: {name} is written {number(rate)} times a minute, over {limit:g}"
 
 
-def _gaps_in_what_was_named(snapshot: Snapshot) -> Iterator[str]:
+def gaps_in_what_was_named(snapshot: Snapshot) -> Iterator[str]:
     source = snapshot.source
     named = list(source.named_resources)
     if source.target:

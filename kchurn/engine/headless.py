@@ -20,11 +20,15 @@ def run(
     progress: Progress = say_nothing,
     stop: asyncio.Event | None = None,
 ) -> None:
+    source = opened(settings, announce=announce, progress=progress)
+    asyncio.run(run_until_signalled(source, sink, stop or asyncio.Event()))
+
+
+def opened(settings: Settings, *, announce: Announce = say_nothing, progress: Progress = say_nothing) -> Source:
     """While a source is being opened, SIGTERM acts as Ctrl-C does: it ends the reading of a log."""
     collect_garbage_less_often()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    source = open_source(settings, log_in(settings), announce=announce, progress=progress)
-    asyncio.run(run_until_signalled(source, sink, stop or asyncio.Event()))
+    return open_source(settings, log_in(settings), announce=announce, progress=progress)
 
 
 async def run_until_signalled(source: Source, sink: Sink, stop: asyncio.Event) -> None:

@@ -1,0 +1,132 @@
+"""Events in, and each change out with its diff and its writer. Like the pipeline, it reads no clock."""
+
+from collections import deque
+from collections.abc import Callable
+
+from msgspec import structs
+
+from kchurn.changes.attribution.audit_match import AuditMatcher
+from kchurn.changes.visible import diff_lines, without_ignored
+from kchurn.engine.pipeline import Pipeline
+from kchurn.identities.directory import Directory
+from kchurn.model.changes import Change, Writer
+from kchurn.model.events import Ended, Tick
+from kchurn.model.identities import Identity
+from kchurn.model.logged import RequestsLogged
+from kchurn.model.resources import ObjectKey
+from kchurn.model.settings import Settings
+from kchurn.model.snapshot import WriterCount, instant
+from kchurn.model.tailed import TailedChange
+
+LOG_WAIT_SECONDS = 1.5  # for a write's request to reach a followed log, which is read four times a second
+USABLE_LAG_SECONDS = 10  # a request that is logged later than this is of a write that has been printed
+AUDIT_WHY = "an audit log has this write"
+
+
+class Tail:
+    """Chooses the changes to show. Feed its `pipeline`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        ignore: tuple[str, ...],
+        show_expected: bool,
+        show: Callable[[Change], None],
+        tell: Callable[[str], None],
+    ) -> None:
+        self.pipeline = Pipeline(settings, self._changed)
+        self._ignore = ignore
+        self._show_expected = show_expected
+        self._show = show
+        self._tell = tell
+        self._has_left_out_expected = False
+        self._waiting_for_log: deque[Change] = deque()
+        self._matcher = AuditMatcher()
+        self._directory: Directory | None = None
+        self._identities: dict[tuple[ObjectKey, Writer], list[Identity]] = {}
+        self.pipeline.handle(RequestsLogged, self._logged)
+        self.pipeline.handle(Tick, self._tick)
+        self.pipeline.handle(Ended, lambda _: self.flush())
+
+    def described(self, change: Change) -> TailedChange:
+        """This makes the diff, so it is for `show` to call only if the line will be printed."""
+        shape = change.shape
+        return TailedChange(
+            time=instant(change.time),
+            action=shape.action,
+            resource=change.key.resource,
+            namespace=change.key.namespace,
+            name=change.key.name,
+            scope=shape.scope if shape.action == "update" else None,
+            manager=shape.writer.manager,
+            certainty=shape.writer.certainty,
+            diff=diff_lines(shape, change.edits),
+            user=shape.writer.user,
+            identities=self._identities_of(change),
+        )
+
+    def flush(self) -> None:
+        """Shows what is still waiting for a followed log."""
+        while self._waiting_for_log:
+            self._show_oldest_waiting()
+
+    def _changed(self, change: Change) -> None:
+        target = self.pipeline.evidence.started.target
+        if target and change.key != target:
+            return
+        shape = without_ignored(change.shape, self._ignore)
+        if not shape:
+            return
+        if shape.expected and not (target or self._show_expected):
+            self._leave_out_expected()
+            return
+        change = structs.replace(change, shape=shape)
+        if self.pipeline.settings.followed_logs or self.pipeline.witness.follows_log:
+            self._waiting_for_log.append(change)
+        else:
+            self._show(change)
+
+    def _leave_out_expected(self) -> None:
+        if not self._has_left_out_expected:
+            self._has_left_out_expected = True
+            self._tell("Expected churn, such as Lease renewals, is left out: --show-expected shows it.")
+
+    def _logged(self, batch: RequestsLogged) -> None:
+        for request in batch.requests:
+            if request.action and abs(batch.time - request.time) < USABLE_LAG_SECONDS:
+                self._matcher.add(request)
+
+    def _tick(self, tick: Tick) -> None:
+        self._directory = None  # more may have been proved in the last second
+        self._identities.clear()
+        due = tick.time - LOG_WAIT_SECONDS
+        while self._waiting_for_log and self._waiting_for_log[0].time <= due:
+            self._show_oldest_waiting()
+        list(self._matcher.expire(due))
+
+    def _show_oldest_waiting(self) -> None:
+        self._show(self._matcher.signed(self._waiting_for_log.popleft()))
+
+    def _identities_of(self, change: Change) -> list[Identity]:
+        """Only proof: a candidate on every line would pass for the writer."""
+        writer = change.shape.writer
+        witness = self.pipeline.witness
+        may_be_proved = writer.manager and (witness.follows_log or any(period.samples for period in witness.periods))
+        if not (writer.user or may_be_proved):
+            return []
+        if (change.key, writer) not in self._identities:
+            self._identities[change.key, writer] = self._look_up(change)
+        return self._identities[change.key, writer]
+
+    def _look_up(self, change: Change) -> list[Identity]:
+        witness = self.pipeline.witness
+        if not self._directory:
+            self._directory = Directory(witness, witness.survey(fresh=False), self.pipeline.evidence)
+        writer = change.shape.writer
+        if writer.user:
+            return [self._directory.identity("audit", writer.user, [writer.pod] if writer.pod else [], AUDIT_WHY)]
+        counted = WriterCount(
+            **structs.asdict(writer), updates=1, creates=0, deletes=0, last_write=instant(change.time)
+        )
+        return self._directory.of_writer(change.key, counted, infer=False)
