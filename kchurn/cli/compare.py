@@ -1,0 +1,41 @@
+"""`kchurn compare`."""
+
+import shutil
+import sys
+
+from kchurn.cli import console
+from kchurn.cli.settings import Given
+from kchurn.cli.snapshot import PASSED, gate_status
+from kchurn.comparison import gate, reading
+from kchurn.comparison.comparing import compare
+from kchurn.model.comparison import Comparison
+from kchurn.model.errors import WrongUsage
+from kchurn.views import comparison_report
+
+
+def run(given: Given) -> int:
+    """Returns the exit status."""
+    paths = [given["before"], given["after"]]
+    if paths.count(reading.STDIN) > 1:
+        raise WrongUsage("only one of BEFORE and AFTER can be standard input.")
+    if reading.STDIN in paths and sys.stdin.isatty():
+        raise WrongUsage("- reads a snapshot from a pipe, and standard input is a terminal.")
+    console.require_stdout()
+    before = reading.read("BEFORE", given["before"], given["allow"])
+    after = reading.read("AFTER", given["after"], given["allow"])
+    comparison = compare(before, after, given["allow"])
+    console.print_result(_render(comparison, given["output"]))
+    least = given["fail_on"]
+    if not least:
+        return PASSED
+    return gate_status(list(gate.trips(comparison, least)), list(gate.blind_spots(comparison, before, after, least)))
+
+
+def _render(comparison: Comparison, output: str) -> str:
+    if output == "json":
+        return comparison_report.as_json(comparison)
+    if output == "markdown":
+        return comparison_report.as_markdown(comparison)
+    terminal = sys.stdout.isatty()
+    width = shutil.get_terminal_size().columns if terminal else None
+    return comparison_report.as_table(comparison, width, colour=terminal)

@@ -1,0 +1,91 @@
+"""One side of a comparison, and what its snapshot says of how it was made."""
+
+from collections import defaultdict
+
+from kchurn.model.resources import ObjectKey
+from kchurn.model.snapshot import Row, Snapshot, WatchCoverage
+
+# The notices that say writes or findings were lost, and not of which watch.
+_LOSS_TOPICS = ("checksum", "findings", "lag", "left out", "no responses", "restored", "rules", "unreadable")
+
+
+class Run:
+    """A snapshot, under the name that sentences give it."""
+
+    def __init__(self, label: str, file: str, snapshot: Snapshot) -> None:
+        self.label = label  # BEFORE or AFTER
+        self.file = file
+        self.snapshot = snapshot
+        self.source = snapshot.source
+        self.seconds = snapshot.window.seconds
+        self.notices = snapshot.coverage.notices
+        self.watches: defaultdict[str, list[WatchCoverage]] = defaultdict(list)
+        for line in snapshot.coverage.resources:
+            self.watches[line.resource].append(line)
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """That one had fewer rules, and wrote down neither `--exclude` nor `--ignore-field`."""
+        return self.snapshot.writes_by is None
+
+    @property
+    def is_log(self) -> bool:
+        return self.source.origin == "audit-log"
+
+    @property
+    def has_log(self) -> bool:
+        return self.snapshot.clients is not None and "audit overlap" not in self.notices
+
+    @property
+    def has_metrics(self) -> bool:
+        snapshot = self.snapshot
+        if snapshot.clients is None:
+            return snapshot.requests is not None
+        # Its `requests` are then the log's, so only other figures can tell.
+        has_measured_watchers = any(row.cost.watchers is not None for row in snapshot.objects)
+        return has_measured_watchers or any(one.evidence.get("source") == "metrics" for one in snapshot.findings)
+
+    @property
+    def has_every_row(self) -> bool:
+        return len(self.snapshot.objects) >= self.snapshot.totals.objects
+
+    @property
+    def loss(self) -> str | None:
+        """Why writes may be missing from any resource."""
+        for topic in _LOSS_TOPICS:
+            if topic in self.notices:
+                return f"{self.label} is incomplete: {self.notices[topic].rstrip('.')}"
+        coverage = self.snapshot.coverage
+        is_explained = "namespace" in self.notices or any(map(is_troubled, coverage.resources))
+        if coverage.complete or is_explained:
+            return None
+        return f"{self.label} is incomplete: see its coverage"
+
+    def is_selected(self, resource: str) -> bool:
+        source = self.source
+        if resource in source.excluded_resources:
+            return False
+        is_targets = source.target is not None and source.target.resource == resource
+        return not source.named_resources or resource in source.named_resources or is_targets
+
+    def has_namespace(self, key: ObjectKey) -> bool:
+        source = self.source
+        if not source.namespaces:
+            return True
+        if key.namespace:
+            return key.namespace in source.namespaces
+        return key.resource in source.named_resources or key == source.target
+
+    def was_not_served(self, resource: str) -> bool:
+        """Whether a resource with no watch is a custom one that was not installed, and so had no writes."""
+        group = resource.partition(".")[2]
+        if self.watches.get(resource) or self.watches.get(f"*.{group}") or "." not in group:
+            return False
+        return self.is_selected(resource) and not self.is_from_first_release
+
+    def rows_of(self, keys: set[ObjectKey]) -> list[Row]:
+        return [row for row in self.snapshot.objects if row.key in keys]
+
+
+def is_troubled(line: WatchCoverage) -> bool:
+    return line.state not in ("watching", "gone") or bool(line.gaps)

@@ -1,0 +1,136 @@
+"""A comparison as JSON, for a terminal, and as Markdown."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from kchurn.model.comparison import ComparedFinding, ComparedRate, Comparison, Rate, RunInfo, Verdict
+from kchurn.model.wording import duration, number
+from kchurn.views import json_report, markdown_report, table_report
+from kchurn.views.markdown_syntax import bullets, code, escaped, prose
+from kchurn.views.styled import FAINT, text
+from kchurn.views.tables import Heading, Line, Table
+
+MAX_RATE_ROWS = 15  # of each table; the JSON has the rest
+
+_STYLES: dict[Verdict, str] = {
+    "new": "bold red",
+    "worse": "bold red",
+    "unknown": "bold yellow",
+    "same": "bold",
+    "better": "bold green",
+    "gone": "bold green",
+}
+_LABEL_WIDTH = len("unknown  ")
+
+
+def as_json(comparison: Comparison) -> str:
+    report = msgspec.to_builtins(comparison)
+    report["findings"] = [{"change": one["change"], **one.pop("finding"), **one} for one in report["findings"]]
+    return json_report.render(report)
+
+
+def as_table(comparison: Comparison, width: int | None, *, colour: bool) -> str:
+    """With no `width`, as for a pipe, no cell is cut."""
+    console = Console(width=width or table_report.UNLIMITED_WIDTH, force_terminal=colour, highlight=False)
+    prose_width = min(console.width, table_report.PROSE_WIDTH)
+    with console.capture() as captured:
+        for label, run in (("BEFORE", comparison.before), ("AFTER", comparison.after)):
+            console.print(text((label.ljust(_LABEL_WIDTH), "bold"), f"{run.file}: {_run(run)}"), width=prose_width)
+        console.print(Text(), text((_tally(comparison), "bold")), sep="\n")
+        for one in comparison.findings:
+            label_text = (one.change.ljust(_LABEL_WIDTH), _STYLES[one.change])
+            console.print(Text(), text(label_text, _title(one)), sep="\n", width=prose_width)
+            for line in (text(one.finding.summary), text((_why(one), FAINT))):
+                if line:
+                    console.print(Padding(line, (0, 0, 0, _LABEL_WIDTH), expand=False), width=prose_width)
+        for table in _tables(comparison):
+            console.print(Text(), text((table.title, "bold")), sep="\n")
+            console.print(table_report.drawn(table, console.width))
+        console.print()
+        for note in comparison.notes:
+            console.print(text(note), width=prose_width)
+    return "".join(line.rstrip() + "\n" for line in captured.get().rstrip().split("\n"))
+
+
+def as_markdown(comparison: Comparison) -> str:
+    runs = (("Before", comparison.before), ("After", comparison.after))
+    blocks = [
+        "# kchurn comparison",
+        bullets(f"{label}: {code(run.file)}, {escaped(_run(run))}" for label, run in runs),
+        f"## {_tally(comparison)}",
+        bullets(map(_markdown_finding, comparison.findings)),
+    ]
+    for table in _tables(comparison):
+        blocks += [f"## {table.title}", markdown_report.table_block(table)]
+    if comparison.notes:
+        blocks += ["## Notes", bullets(map(escaped, comparison.notes))]
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _markdown_finding(one: ComparedFinding) -> str:
+    lines = [f"**{one.change}** {escaped(_title(one))}", prose(one.finding.summary), escaped(_why(one))]
+    return "\\\n  ".join(line for line in lines if line)
+
+
+def _run(run: RunInfo) -> str:
+    parts = [f"{duration(run.window.seconds)} from {run.window.start:%Y-%m-%d %H:%M:%S} UTC", run.source.context]
+    if run.source.namespaces:
+        parts.append(f"-n {','.join(run.source.namespaces)}")
+    return ", ".join(part for part in parts if part)
+
+
+def _tally(comparison: Comparison) -> str:
+    changes = Counter(one.change for one in comparison.findings)
+    if not changes:
+        return "No findings in either run"
+    return "Findings: " + ", ".join(f"{amount} {change}" for change, amount in changes.items())
+
+
+def _title(one: ComparedFinding) -> str:
+    """For example `warning fight, 10 → 31 writes a minute`."""
+    title = f"{one.finding.severity} {one.finding.pattern}"
+    if one.finding.allowed:
+        title += " (accepted)"
+    paces = [number(side.per_minute) for side in (one.before, one.after) if side and side.per_minute]
+    if not paces:
+        return title
+    return f"{title}, {'' if one.after else 'was '}{' → '.join(paces)} {one.unit} a minute"
+
+
+def _why(one: ComparedFinding) -> str:
+    return f"{one.why[0].upper()}{one.why[1:]}." if one.why else ""
+
+
+def _tables(comparison: Comparison) -> Iterator[Table]:
+    yield _table("resource", comparison.resources, total=[comparison.total])
+    if comparison.writers:
+        yield _table("writer", comparison.writers, total=[])
+
+
+def _table(by: str, rates: Sequence[ComparedRate], *, total: Sequence[ComparedRate]) -> Table:
+    title = f"Writes a minute by {by}"
+    if len(rates) > MAX_RATE_ROWS:
+        title += f" ({MAX_RATE_ROWS} of {number(len(rates))})"
+    headings = [
+        Heading("Before", "figure"),
+        Heading("After", "figure"),
+        Heading("Change", "words"),
+        Heading(by.title()),
+    ]
+    shown = [*total, *rates[:MAX_RATE_ROWS]]
+    return Table(title, headings, [Line([_rate(one.before), _rate(one.after), one.change, one.key]) for one in shown])
+
+
+def _rate(rate: Rate | None) -> str:
+    if not rate:
+        return "not seen"
+    if rate.at_most is None:
+        return f"≥ {number(rate.at_least)}"
+    if rate.per_minute is None:
+        return f"{number(rate.at_least)} to {number(rate.at_most)}"
+    return number(rate.per_minute)
