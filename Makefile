@@ -1,15 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+DIST ?= dist
+INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/python $(INSTALL)
 
-.PHONY: demo run test test-all lint bench screenshots demo-recording constraints
+.PHONY: demo run dist test test-all lint bench screenshots demo-recording constraints
 
 demo: $(VENV)/.run
 	$(BIN)/kchurn --demo $(ARGS)
 
 run: $(VENV)/.run
 	$(BIN)/kchurn $(ARGS)
+
+dist: .venv-dist/.ready
+	.venv-dist/bin/python -m scripts.archive $(DIST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -20,7 +25,8 @@ lint: $(VENV)/.dev
 test: lint
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
-# Needs root, iptables and iproute2 for kube-proxy, and promtool. Fetches Prometheus, k9s and Python 3.13.
+# Needs root, iptables and iproute2 for kube-proxy, and promtool.
+# Fetches Prometheus, k9s, krew, Helm, bubblewrap and Python 3.13.
 test-all: test
 	$(BIN)/pytest -m programs
 	K8S_VERSION=1.29.4 $(BIN)/pytest --numprocesses 3 tests/cluster
@@ -37,6 +43,7 @@ demo-recording: $(VENV)/.dev
 	$(BIN)/python -m scripts.record_demo
 
 constraints:
+	$(PIP) --editable '.[dist]'
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 
 $(VENV)/.run: pyproject.toml constraints.txt
@@ -47,4 +54,10 @@ $(VENV)/.run: pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.run
 	$(PIP) --editable '.[dev]'
+	@touch $@
+
+# An environment of its own, or the archive would take in every test tool that some library can import.
+.venv-dist/.ready: pyproject.toml constraints.txt
+	$(MAKE) .venv-dist/.run VENV=.venv-dist
+	.venv-dist/bin/python $(INSTALL) --editable '.[dist]'
 	@touch $@

@@ -1,0 +1,1 @@
+"""Builds kchurn as a kubectl plugin that needs no Python: `make dist`."""
