@@ -33,8 +33,9 @@ class Gate(NamedTuple):
             return
         merged = pipeline.findings()
         if self.fail_on:
-            shown = {finding.id for finding in snapshot.findings}
-            yield from _severe_findings(pipeline, [one for one in merged if one.finding.id in shown], self.fail_on)
+            shown = {finding.id: finding for finding in snapshot.findings}
+            named = [one._replace(finding=shown[one.finding.id]) for one in merged if one.finding.id in shown]
+            yield from _severe_findings(pipeline, named, self.fail_on)
         if self.max_per_minute is not None:
             target = snapshot.source.target
             among = {target} if target else None
@@ -66,10 +67,17 @@ def require_something_watched(lines: Sequence[WatchCoverage]) -> None:
 
 def _severe_findings(pipeline: Pipeline, merged: Sequence[MergedFinding], least: Severity) -> Iterator[str]:
     for one in merged:
-        # A finding can cover many objects, and accepting one of them must not accept the rest.
-        severe = [filed for filed in one.results if RANK[filed.result.severity] >= RANK[least]]
-        if not all(map(pipeline.allowances.accept, severe)):
+        if _fails(pipeline, one, least):
             yield f"{one.finding.severity} {one.finding.pattern}: {one.finding.summary}"
+
+
+def _fails(pipeline: Pipeline, one: MergedFinding, least: Severity) -> bool:
+    finding = one.finding
+    if finding.pattern != one.rule.pattern:  # identities showed that a flap is a fight
+        return RANK[finding.severity] >= RANK[least] and not finding.allowed
+    # A finding can cover many objects, and accepting one of them must not accept the rest.
+    severe = [filed for filed in one.results if RANK[filed.result.severity] >= RANK[least]]
+    return not all(map(pipeline.allowances.accept, severe))
 
 
 def _fast_objects(pipeline: Pipeline, ranking: Ranking, limit: float) -> Iterator[str]:
