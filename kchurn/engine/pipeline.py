@@ -35,6 +35,7 @@ LEAST_SPARE_SHARE = 1 / 8  # of a limit that is too small even for those
 VERSIONS_SHARE = 0.4
 COUNTS_SHARE = 0.1
 EVIDENCE_SHARE = 0.24  # half of it is used only with an audit log
+IDENTITIES_SHARE = 0.06  # most of it is used only with samples or a followed log
 
 ENTRY_TIMES_MOVE_FROM = (1, 25)  # before, a manager's time stayed when only its values changed
 
@@ -72,6 +73,7 @@ class Pipeline:
         self.handle(events.RequestsSampled, lambda event: self.witness.add_samples(event))
         self.handle(events.RequestsSampled, lambda event: self._intake.add_samples(event))
         self.handle(events.AccountFound, lambda event: self.witness.add_account(event))
+        self.handle(events.RightsRead, lambda event: self.witness.add_rights(event))
 
     def handle(self, event_type: type[E], handler: Callable[[E], None]) -> None:
         self._handlers[event_type].append(handler)
@@ -109,7 +111,7 @@ class Pipeline:
         )
         if self.settings.kube_proxy:
             self._intake.set_kube_proxy(self.settings.kube_proxy)
-        self.witness = Witness(lambda: self.evidence, window_seconds)
+        self.witness = Witness(lambda: self.evidence, window_seconds, int(self._spare_bytes * IDENTITIES_SHARE))
         self.notices: dict[str, events.Notice] = {}
         self.load: events.Load | None = None
         self.interruptions = Interruptions()

@@ -14,7 +14,7 @@ from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.rows import RowBuilder
 from kchurn.findings.allowances import Allowances
 from kchurn.findings.merge import MergedFinding, unexpected_objects
-from kchurn.identities import naming, profile
+from kchurn.identities import naming, profile, targets
 from kchurn.identities.directory import Directory
 from kchurn.model import snapshot
 from kchurn.model.events import Impact, Started
@@ -76,16 +76,19 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
         )
     if query.report:
         return structs.replace(found, writes_by=_writes_by(ranking))
-    if found.clients and witness.follows_log:
-        found = structs.replace(found, clients=[structs.replace(client, followed=True) for client in found.clients])
+    if query.client:
+        found = structs.replace(found, client=targets.of_client(query.client, witness, directory, evidence))
     timeline = snapshot.Timeline(counts.timeline_step_seconds, tuple(counts.timeline))
     return structs.replace(found, looked_seconds=looked_seconds, timeline=timeline)
 
 
 def _named(one: MergedFinding, directory: Directory, allowances: Allowances) -> MergedFinding:
     finding = naming.named_finding(one.finding, one.cited, directory)
-    if finding.pattern != one.finding.pattern and allowances.cover([finding.pattern], one.cited):
-        finding = structs.replace(finding, allowed=True)
+    if finding.pattern != one.finding.pattern:
+        # What accepted the flap accepts the fight. Accepting one of its objects does not accept the rest.
+        unaccepted = (filed.result for filed in one.results if not allowances.accept(filed))
+        allowed = all(allowances.cover([finding.pattern], (result.subject, *result.cited)) for result in unaccepted)
+        finding = structs.replace(finding, allowed=allowed)
     return one._replace(finding=finding)
 
 

@@ -217,6 +217,33 @@ class AccountFound(Event, frozen=True, tag="account"):
     partial: bool = False  # it has more pods than were read
 
 
+class RoleRule(Struct, frozen=True):
+    """One rule of an RBAC role."""
+
+    verbs: tuple[str, ...]
+    groups: tuple[str, ...]
+    resources: tuple[str, ...]
+    names: tuple[str, ...]
+
+
+class Grant(Struct, frozen=True):
+    """A rule, and the service accounts that a binding gives it to."""
+
+    role: str
+    namespace: str | None  # where it holds; None is everywhere
+    rule: RoleRule
+    users: tuple[str, ...]
+
+
+class RightsRead(Event, frozen=True, tag="rights"):
+    """The running accounts that may write a resource in a namespace. An AccountFound for each comes first."""
+
+    resource: str
+    namespace: str | None
+    grants: tuple[Grant, ...]
+    partial: bool = False  # some that may write it were not looked at
+
+
 Recorded = (
     Started
     | Discovered
@@ -232,5 +259,6 @@ Recorded = (
     | MetricsSample
     | RequestsSampled
     | AccountFound
+    | RightsRead
 )
 Sink = Callable[[Event], None]

@@ -55,6 +55,7 @@ class Finding(Struct, frozen=True):
     cost: FindingCost = FindingCost()
     allowed: bool = False  # accepted with --allow
     identities: Sequence[Identity] = []  # the best first
+    to_prove: str | None = None  # how to get a proved client, where it has none
 
     @property
     def prose(self) -> str:

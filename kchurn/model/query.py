@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
+from kchurn.model.identities import ClientKey
 from kchurn.model.resources import ObjectKey
 
 Sort = Literal["writes", "bytes", "name"]
@@ -40,6 +41,7 @@ class Query(Struct, frozen=True):
     keep: ObjectKey | str | None = None  # the row or group under the cursor, included whatever its rank
     detail: ObjectKey | None = None
     with_yaml: bool = False
+    client: ClientKey | None = None  # whose targets are wanted, all of them
     wants_samples: bool = False  # requests are sampled for as long as such queries keep coming
 
     def asks_for_same_rows(self, other: "Query") -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
 
 from kchurn.model.changes import Action, Certainty, DiffLine, Scope
 from kchurn.model.events import WatchDetail, WatchState
 from kchurn.model.findings import Activity, Finding
-from kchurn.model.identities import Identity, Sampling
+from kchurn.model.identities import ClientDetail, Identity, Sampling
 from kchurn.model.overview import Overview
 from kchurn.model.resources import ObjectKey
 
@@ -112,7 +112,7 @@ class WriterCount(Struct, frozen=True):
     user: str | None
     pod: str | None
     last_write: datetime
-    identities: Sequence[Identity] = []  # the best first; a group's writers have none
+    identities: Sequence[Identity] = []  # the best first; in a group, only if it is of proved clients
 
     @property
     def writes(self) -> int:
@@ -210,7 +210,6 @@ class ClientRate(Struct, frozen=True):
     targets: Sequence[TargetRate]
     server_seconds: float | None = None
     response_bytes: int | None = None  # an audit log has no sizes
-    followed: bool | UnsetType = UNSET  # for the screen: it is from a followed log
 
 
 class Ownership(Part, frozen=True):
@@ -266,4 +265,5 @@ class Snapshot(Part, frozen=True):
     looked_seconds: float = 0
     timeline: Timeline | None = None
     detail: Detail | None = None
+    client: ClientDetail | None = None
     replay: Replay | None = None

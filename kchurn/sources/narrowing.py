@@ -54,6 +54,8 @@ class _Narrower:
             return event if self._chosen.has(event.request.resource, event.request.namespace) else None
         if isinstance(event, RequestsLogged):
             return structs.replace(event, requests=tuple(filter(self.keep, event.requests)))
+        if isinstance(event, events.RightsRead):
+            return event if self._chosen.has(event.resource, event.namespace) else None
         if isinstance(event, _OfAWatch):
             return self._of_a_watch(event)
         if isinstance(event, events.Started):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kchurn.identities.permissions import CLUSTER_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES
 from kchurn.model.events import SecretsMode
 from kchurn.model.resources import (
     CONFIGMAPS,
@@ -99,7 +100,14 @@ class Plan:
         if self._samples_requests:
             rights.append(Right(in_flight.PATH, None, ("get",)))
         if self._samples_requests or self._follows_log:
-            rights.append(Right(PODS, None, ("list",)))  # a client can run in any namespace
+            rights += self.identity_rights()
+        return rights
+
+    def identity_rights(self) -> list[Right]:
+        """To find the workload behind a writer. It can run in any namespace."""
+        rights = [Right(name, None, ("list",)) for name in (PODS, CLUSTER_ROLES, CLUSTER_BINDINGS)]
+        for namespace in self.chosen.namespaces or [None]:
+            rights += [Right(name, namespace, ("list",)) for name in (ROLES, ROLE_BINDINGS)]
         return rights
 
     def _duplicates(self, resources: Sequence[Resource]) -> set[str]:

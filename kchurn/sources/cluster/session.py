@@ -17,6 +17,7 @@ from kchurn.sources.cluster.auth.kubeconfig import Access
 from kchurn.sources.cluster.client import ApiClient, Failure
 from kchurn.sources.cluster.clients.accounts import AccountFinder
 from kchurn.sources.cluster.clients.followed_log import FollowedLog
+from kchurn.sources.cluster.clients.rights import RightsReader
 from kchurn.sources.cluster.clients.sampler import Sampler
 from kchurn.sources.cluster.clock import Clock
 from kchurn.sources.cluster.connect import Server, connect
@@ -64,6 +65,7 @@ class ClusterSession:
         self._has_ended = False
         self._tasks = Tasks()
         self._accounts = AccountFinder(self._client, self._clock, self._emit)
+        self._rights = RightsReader(self._client, self._clock, self._emit)
         self.sampler = Sampler(self._client, self._clock, self._emit, self._accounts.meet)
         if settings.sample_requests:
             self.sampler.sample_for(math.inf)
@@ -98,7 +100,7 @@ class ClusterSession:
 
     def _make_feeds(self, plan: Plan) -> list[Feed]:
         """All that emits events beside the watches. A new kind of input is a Feed, and a line here."""
-        feeds: list[Feed] = [self.sampler, self._accounts]
+        feeds: list[Feed] = [self.sampler, self._accounts, self._rights]
         for path in dict.fromkeys(self._settings.followed_logs):
             feeds.append(FollowedLog(path, plan.chosen, clock=self._clock, emit=self._emit, meet=self._accounts.meet))
         if plan.costs_routing:
@@ -150,7 +152,10 @@ class ClusterSession:
     def _emit(self, event: Event) -> None:
         if self._has_ended:
             return
-        self._sink(self._redact(event) if self._redact else event)
+        if self._redact:
+            event = self._redact(event)
+        self._rights.see(event)
+        self._sink(event)
 
     def _run_until_window_closes(self, work: Coroutine[Any, Any, None]) -> None:
         self._until_window_closes.append(self._tasks.spawn(work))

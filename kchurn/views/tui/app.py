@@ -13,6 +13,7 @@ from kchurn.model.query import Control, GroupBy, Query, RequestSort, Sort
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Counters, Snapshot
 from kchurn.model.wording import duration
+from kchurn.views import identity_text
 from kchurn.views.tui import commands, dialogs, export
 from kchurn.views.tui.base_app import BaseApp
 from kchurn.views.tui.navigation import CLIENTS, RANKING, REQUESTS, Hidden, Place, objects_of
@@ -150,8 +151,7 @@ class ChurnApp(BaseApp):
         await self.caught_up()
         row = self.page.object_row
         if row and row.writers:
-            writer = row.writers[0]
-            self._go(objects_of("writer", writer.user or writer.manager or "unknown"))
+            self._go(objects_of("writer", identity_text.group_key(row.writers[0])))
 
     def action_sample(self) -> None:
         if self.session.replay:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kchurn.model.identities import ClientKey
 from kchurn.model.query import Asked, GroupBy
 from kchurn.model.resources import ObjectKey
 
@@ -24,7 +25,8 @@ class Place:
     in_group: tuple[GroupBy, str] | None = None
     in_finding: str | None = None
     asked: Asked | None = None  # the request whose clients it lists
-    title: str = ""  # of the group or finding that it is inside
+    client: ClientKey | None = None  # in the Clients view, the one whose targets are listed
+    title: str = ""  # of the group, finding or client that it is inside
     cursor: Hashable | None = None
     enlarged: bool = False  # the pane has the table's room, and its keys
     opened: ObjectKey | None = None  # the object in the enlarged pane, which need not be among the rows
@@ -36,6 +38,10 @@ class Place:
 
 def objects_of(by: GroupBy, key: str) -> Place:
     return Place(in_group=(by, key), title=f"{by} {key}")
+
+
+def targets_of(client: ClientKey, name: str) -> Place:
+    return Place(CLIENTS, client=client, title=f"client {name}")
 
 
 class Hidden(NamedTuple):

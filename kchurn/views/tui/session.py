@@ -56,6 +56,7 @@ class Session:
             keep=keep if ranking and isinstance(keep, ObjectKey | str) else None,
             detail=subject if isinstance(subject, ObjectKey) else None,
             with_yaml=self.tab.needs_yaml,
+            client=place.client if place.view == CLIENTS else None,
             wants_samples=place.view == CLIENTS,
         )
 

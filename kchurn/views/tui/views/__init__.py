@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kchurn.views.tui.navigation import Place
-from kchurn.views.tui.views import clients, coverage, findings, groups, objects, requests
+from kchurn.views.tui.navigation import CLIENTS, Place
+from kchurn.views.tui.views import client_targets, clients, coverage, findings, groups, objects, requests
 from kchurn.views.tui.views.view import View
 
 _IN_ORDER: tuple[View[Any], ...] = (
@@ -20,4 +20,6 @@ def view_at(place: Place) -> View[Any]:
     """Groups have no digit of their own: they are the objects, grouped."""
     if place.group_by != "object":
         return groups.Groups()
+    if place.view == CLIENTS and place.client:
+        return client_targets.ClientTargets()
     return VIEWS[place.view]
