@@ -26,4 +26,5 @@ async def _roles(settings: Settings) -> str:
     """RBAC cannot say "all but Secrets", so the resources are named, which takes the cluster's discovery."""
     async with logged_in(settings.login) as client:
         resources = (await connect(client)).served.resources
-        return rbac.roles(Plan(settings, resources, client.access.namespace).rights(resources))
+        plan = Plan(settings, resources, client.access.namespace)
+        return rbac.roles(plan.rights(resources), optional=plan.identity_rights())

@@ -1,10 +1,57 @@
-"""Which of kube-controller-manager's controllers makes a write. They all share one manager name."""
+"""Which of kube-controller-manager's controllers writes a field. They all share one manager name.
 
-from kchurn.model.resources import DEPLOYMENTS, ENDPOINTS, HPAS, PODS, REPLICASETS, SERVICES, SLICES, ObjectKey
+A controller goes by the name of its service account.
+"""
+
+import re
+
+from kchurn.model.resources import (
+    CONFIGMAPS,
+    DEPLOYMENTS,
+    ENDPOINTS,
+    HPAS,
+    NODES,
+    PODS,
+    REPLICASETS,
+    SERVICES,
+    SLICES,
+    ObjectKey,
+)
 
 MANAGER = "kube-controller-manager"
 
-# The names are those of the controllers' service accounts.
+_VOLUMES = "persistentvolumes"
+_CLAIMS = "persistentvolumeclaims"
+_BINDER = "persistent-volume-binder"
+
+# Where several controllers write one object. The first pattern that is found in the field's path decides.
+_BY_FIELD = {
+    NODES: {
+        r"^status\.volumesAttached": "attachdetach-controller",
+        r"^status\.conditions\[type=NetworkUnavailable": "route-controller",
+        r"node\.alpha\.kubernetes\.io/ttl": "ttl-controller",
+        r"^spec\.(taints|podCIDR)|^status\.conditions|^metadata\.labels": "node-controller",
+    },
+    _VOLUMES: {
+        r"^metadata\.finalizers": "pv-protection-controller",
+        r"^spec\.capacity": "expand-controller",
+        r"^spec\.claimRef|^status\.|pv\.kubernetes\.io/": _BINDER,
+    },
+    _CLAIMS: {
+        r"^metadata\.finalizers": "pvc-protection-controller",
+        r"^metadata\.ownerReferences": "statefulset-controller",
+        r"^status\.conditions|/storage-resizer": "expand-controller",
+        r"^spec\.(volumeName|storageClassName)|^status\.|pv\.kubernetes\.io/|/storage-provisioner": _BINDER,
+    },
+    PODS: {
+        r"^status\.conditions\[type=Ready\]": "node-controller",
+        r"^status\.phase": "pod-garbage-collector",
+        r"^status\.resourceClaimStatuses": "resource-claim-controller",
+    },
+    DEPLOYMENTS: {r"deployment\.kubernetes\.io/revision": "deployment-controller"},
+    SERVICES: {r"^status\.loadBalancer|^metadata\.finalizers": "service-controller"},
+    CONFIGMAPS: {r"ca\.crt": "root-ca-cert-publisher", r"jws-kubeconfig-": "bootstrap-signer"},
+}
 _BY_OWNER = {
     REPLICASETS: "replicaset-controller",
     DEPLOYMENTS: "deployment-controller",
@@ -19,18 +66,31 @@ _BY_STATUS = _BY_OWNER | {
     "poddisruptionbudgets.policy": "disruption-controller",
     "resourcequotas": "resourcequota-controller",
 }
+_BY_RESOURCE = {
+    ENDPOINTS: "endpoint-controller",
+    "namespaces": "namespace-controller",
+    "volumeattachments.storage.k8s.io": "attachdetach-controller",
+    "certificatesigningrequests.certificates.k8s.io": "certificate-controller",
+}
 _OF_SLICES = {SERVICES: "endpointslice-controller", ENDPOINTS: "endpointslicemirroring-controller"}
 _MADE_BY_OWNER = (PODS, REPLICASETS, "jobs.batch", "controllerrevisions.apps")
 
 
-def controller(key: ObjectKey, subresource: str | None, owner: ObjectKey | None) -> str | None:
-    """None where several controllers write, as to nodes and volumes."""
+def of_field(resource: str, field: str) -> str | None:
+    for pattern, name in _BY_FIELD.get(resource, {}).items():
+        if re.search(pattern, field):
+            return name
+    return None
+
+
+def of_object(key: ObjectKey, subresource: str | None, owner: ObjectKey | None) -> str | None:
+    """Whatever the field. None where that is not enough to tell."""
     if subresource == "scale":
         return _BY_STATUS[HPAS]
+    if key.resource in _BY_RESOURCE:
+        return _BY_RESOURCE[key.resource]
     if subresource == "status":
         return _BY_STATUS.get(key.resource)
-    if key.resource == ENDPOINTS:
-        return "endpoint-controller"
     if owner and key.resource == SLICES:
         return _OF_SLICES.get(owner.resource)
     if owner and key.resource in _MADE_BY_OWNER:

@@ -1,6 +1,6 @@
 """Answers who is behind a writer or a finding: with proof where there is some, and otherwise with candidates."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache, cached_property
 
 from msgspec import structs
@@ -11,10 +11,10 @@ from kchurn.identities.proof import Witnessed
 from kchurn.identities.survey import Survey
 from kchurn.identities.witness import Witness
 from kchurn.identities.workloads import workloads_of
-from kchurn.model.changes import Shape
+from kchurn.model.changes import Change, Shape
 from kchurn.model.events import Workload
 from kchurn.model.findings import Finding
-from kchurn.model.identities import Basis, Identity, account_of
+from kchurn.model.identities import Basis, ClientKey, Identity, account_of
 from kchurn.model.paths import spell
 from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import WriterCount
@@ -24,6 +24,7 @@ MAX_IDENTITIES = 10
 MAX_PODS = 20
 
 _VERBS = {"update": ("update", "patch"), "create": ("create",), "delete": ("delete",)}
+_ShapeTest = Callable[[Shape], bool]
 
 
 class Directory:
@@ -34,10 +35,20 @@ class Directory:
         self._survey = survey
         self._evidence = evidence
 
+    def has_seen(self, key: ObjectKey) -> bool:
+        """Whether any request for an object was sampled, or is in a followed log."""
+        return any(key in period.requests.by_object for period in self._witness.periods)
+
+    def of_logged(self, writer: WriterCount) -> list[Identity]:
+        """For a writer whose writes a log signed as they were counted."""
+        if not writer.user:
+            return []
+        why = f"an audit log has {count(writer.writes, 'such write')} of it"
+        return [self.identity("audit", writer.user, [writer.pod] if writer.pod else [], why)]
+
     def of_writer(self, key: ObjectKey, writer: WriterCount, *, infer: bool) -> list[Identity]:
         if writer.user:
-            why = f"an audit log has {count(writer.writes, 'such write')} of it"
-            return [self.identity("audit", writer.user, [writer.pod] if writer.pod else [], why)]
+            return self.of_logged(writer)
 
         def is_its(shape: Shape) -> bool:
             return (shape.writer.manager, shape.writer.subresource) == (writer.manager, writer.subresource)
@@ -45,13 +56,36 @@ class Directory:
         def is_its_action(shape: Shape) -> bool:
             return shape.writer.operation == writer.operation
 
-        witnessed = proof.writers(self._witness.seen_at({key}), by_writer=is_its, of_fields=is_its_action)
-        if witnessed:
+        if witnessed := self._writers({key}, by_writer=is_its, of_fields=is_its_action):
             return self._proved(witnessed, "this object")
         if not infer or not writer.manager:
             return []
         action = "update" if writer.updates else "create"
-        return self._inferred(inference.Write(key, _VERBS[action], writer.subresource, writer.manager))
+        fields = self._fields_written(key, is_its)
+        return self._inferred(inference.Write(key, _VERBS[action], writer.subresource, writer.manager, fields))
+
+    def of_shape(self, key: ObjectKey, shape: Shape) -> list[Identity]:
+        """The clients that are proved to make such writes to an object."""
+        paths = set(shape.paths)
+
+        def by_writer(other: Shape) -> bool:
+            return (other.writer.manager, other.writer.subresource) == (shape.writer.manager, shape.writer.subresource)
+
+        def of_fields(other: Shape) -> bool:
+            return other.action == shape.action and (other.paths == shape.paths or not paths.isdisjoint(other.paths))
+
+        return self._proved(self._writers({key}, by_writer=by_writer, of_fields=of_fields), "this object")
+
+    def of_change(self, change: Change) -> list[Identity]:
+        """The proved client that made one write, or the several of which one did."""
+        writer = change.shape.writer
+        client = ClientKey(writer.user, writer.pod) if writer.user else None
+        for write in self._witness.writes.between(change.key, change.time, change.time):
+            client = client or write.client
+        if client:
+            pods = [client.pod] if client.pod else []
+            return [self.identity("audit", client.user, pods, "an audit log has this write")]
+        return self.of_shape(change.key, change.shape)
 
     def writers_behind(self, finding: Finding, cited: Collection[ObjectKey]) -> list[Witnessed]:
         """The clients that were seen making a finding's writes."""
@@ -65,7 +99,7 @@ class Directory:
             steps = (spell(path[:end]) for path in shape.paths for end in range(len(path), 0, -1))
             return not fields or not fields.isdisjoint(steps)
 
-        return proof.writers(self._witness.seen_at(cited), by_writer=by_writer, of_fields=of_fields)
+        return self._writers(cited, by_writer=by_writer, of_fields=of_fields)
 
     def of_finding(self, finding: Finding, writers: list[Witnessed]) -> list[Identity]:
         if finding.evidence.get("source") == "metrics":
@@ -101,6 +135,22 @@ class Directory:
             images=list(dict.fromkeys(image for one in workloads for image in one.images))[:MAX_PODS],
             why=why,
         )
+
+    def _writers(self, keys: Collection[ObjectKey], *, by_writer: _ShapeTest, of_fields: _ShapeTest) -> list[Witnessed]:
+        seen = self._witness.seen_at(keys)
+        return proof.writers(seen, by_writer=by_writer, of_fields=of_fields, workload_of=self._sharer)
+
+    def _sharer(self, user: str, pod: str | None) -> ObjectKey | None:
+        """A pod's workload, where several share its account."""
+        account = self._witness.accounts.get(user)
+        if not account or len(account.workloads) <= 1:
+            return None
+        return next((workload.key for workload in account.workloads if pod in workload.pods), None)
+
+    def _fields_written(self, key: ObjectKey, is_meant: _ShapeTest) -> tuple[str, ...]:
+        history = self._evidence.history.get(key)
+        shapes = filter(is_meant, history.shapes) if history else ()
+        return tuple(dict.fromkeys(spell(path) for shape in shapes for path in shape.paths))
 
     def _watched_workloads(self, user: str, pods: Collection[str]) -> tuple[Workload, ...]:
         account = account_of(user)
@@ -149,7 +199,8 @@ class Directory:
         for shape in likeliest_first:
             manager = shape.writer.manager
             if manager and manager in finding.writers:
-                write = inference.Write(finding.objects[0], _VERBS[shape.action], shape.writer.subresource, manager)
+                verbs = _VERBS[shape.action]
+                write = inference.Write(history.key, verbs, shape.writer.subresource, manager, tuple(finding.fields))
                 writes.setdefault(manager, write)
         return list(writes.values())
 

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from kchurn.identities.directory import Directory
 from kchurn.model.findings import Finding
-from kchurn.model.identities import proved
+from kchurn.model.identities import how_to_prove, proved
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Row
 from kchurn.model.wording import listing
@@ -20,7 +20,8 @@ _FIGHT_ADVICE = (
 def named_finding(finding: Finding, cited: Collection[ObjectKey], directory: Directory) -> Finding:
     writers = directory.writers_behind(finding, cited)
     identities = directory.of_finding(finding, writers)
-    finding = structs.replace(finding, identities=identities)
+    to_prove = None if proved(identities) else f"No client is proved: {how_to_prove()}"
+    finding = structs.replace(finding, identities=identities, to_prove=to_prove)
     names = list(dict.fromkeys(one.name for one in proved(identities) if one.user not in finding.writers))
     if not names:
         return finding

@@ -1,10 +1,13 @@
 """Says which stored writes a request may have made, from the times of both."""
 
+from functools import lru_cache
+
 from kchurn.evidence.evidence import Evidence
-from kchurn.identities.recent_writes import RecentWrites
+from kchurn.identities.recent_writes import RecentWrite, RecentWrites
 from kchurn.identities.sightings import NO_NAME, Sighting
 from kchurn.model.changes import Shape
 from kchurn.model.events import SampledRequest
+from kchurn.model.identities import ClientKey
 from kchurn.model.requests import MATCH_SECONDS, Request
 from kchurn.model.resources import ObjectKey
 
@@ -13,6 +16,7 @@ AFTER_SECONDS = 0.3  # for the write to be stored, and for the watch to bring it
 SURELY_SECONDS = 1.0  # with no write this near, a request stored nothing
 
 _ACTIONS = {"update": "update", "patch": "update", "delete": "delete", "create": "create"}
+_client_key = lru_cache(maxsize=1000)(ClientKey)  # so that a client's writes share one
 
 
 def key_of(request: SampledRequest | Request) -> ObjectKey:
@@ -26,7 +30,7 @@ def of_sample(request: SampledRequest, writes: RecentWrites, evidence: Evidence)
         return sighting
     slow_seconds = SURELY_SECONDS if request.hits > 1 else 0
     near = writes.between(key, request.time - BEFORE_SECONDS, request.time + slow_seconds + AFTER_SECONDS)
-    if stored := frozenset(shape for shape in near if _could_make(request, shape)):
+    if stored := frozenset(write.shape for write in near if _could_make(request, write.shape)):
         return sighting._replace(stored=stored)
     if writes.between(key, request.time - SURELY_SECONDS, request.time + slow_seconds + SURELY_SECONDS):
         return sighting
@@ -42,6 +46,7 @@ def is_watched(key: ObjectKey, evidence: Evidence) -> bool:
 
 
 def of_logged(request: Request, writes: RecentWrites) -> Sighting:
+    """It also signs the write that the request made."""
     client = request.client
     sighting = Sighting("audit", client.user, request.verb, request.subresource, client.pod, request.code)
     if not request.action or not request.name or request.time < writes.since:
@@ -50,9 +55,22 @@ def of_logged(request: Request, writes: RecentWrites) -> Sighting:
     # The wider stretch allows for a server whose clock differs from this machine's.
     for before, after in ((BEFORE_SECONDS, AFTER_SECONDS), (MATCH_SECONDS, MATCH_SECONDS)):
         near = writes.between(request.key, request.time - before, end + after)
-        if stored := frozenset(shape for shape in near if _is_its_kind(request, shape)):
-            return sighting._replace(stored=stored)
+        if fitting := [write for write in near if _is_its_kind(request, write.shape)]:
+            _sign(fitting, _client_key(client.user, client.pod))
+            return sighting._replace(stored=frozenset(write.shape for write in fitting))
     return sighting._replace(stored=frozenset())
+
+
+def _sign(fitting: list[RecentWrite], client: ClientKey) -> None:
+    """Requests and writes come in one order. A request too many stored nothing, and it may be either one."""
+    for write in fitting:
+        if not write.is_claimed:
+            write.is_claimed = True
+            write.client = client
+            return
+    for write in fitting:
+        if write.client != client:
+            write.client = None
 
 
 def _could_make(request: SampledRequest, shape: Shape) -> bool:

@@ -1,19 +1,25 @@
-"""Which subjects RBAC lets make a write. An aggregated role needs no care: the cluster fills in its rules."""
+"""Which service accounts RBAC lets write a resource. An aggregated role needs no care: the cluster fills it in."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from kchurn.kube.documents import Document, maps
-from kchurn.model.identities import account_user
+from kchurn.model.events import RoleRule
+from kchurn.model.identities import account_of, account_user
 from kchurn.model.resources import ObjectKey
 
 _GROUP = "rbac.authorization.k8s.io"
 ROLES = f"roles.{_GROUP}"
 CLUSTER_ROLES = f"clusterroles.{_GROUP}"
-BINDINGS = (f"clusterrolebindings.{_GROUP}", f"rolebindings.{_GROUP}")
+ROLE_BINDINGS = f"rolebindings.{_GROUP}"
+CLUSTER_BINDINGS = f"clusterrolebindings.{_GROUP}"
+BINDINGS = (CLUSTER_BINDINGS, ROLE_BINDINGS)
 
 _WRITE_VERBS = frozenset({"create", "update", "patch", "delete", "*"})
+_EVERY_ACCOUNT = ("system:authenticated", "system:serviceaccounts")
+_ACCOUNTS_IN = "system:serviceaccounts:"
 
 
 class Narrowness(IntEnum):
@@ -25,41 +31,81 @@ class Narrowness(IntEnum):
     OBJECT = 3
 
 
-class Rule(NamedTuple):
-    verbs: tuple[str, ...]
-    groups: tuple[str, ...]
-    resources: tuple[str, ...]
-    names: tuple[str, ...]
-
-    def allows(self, verbs: Sequence[str], resource: str, subresource: str | None) -> bool:
-        plural, _, group = resource.partition(".")
-        spellings = ("*", f"{plural}/{subresource}", f"*/{subresource}") if subresource else ("*", plural)
-        return (
-            any(spelling in self.resources for spelling in spellings)
-            and ("*" in self.groups or group in self.groups)
-            and any(verb in self.verbs for verb in ("*", *verbs))
-        )
-
-    @property
-    def narrowness(self) -> Narrowness:
-        if self.names:
-            return Narrowness.OBJECT
-        if "*" not in self.resources:
-            return Narrowness.RESOURCE
-        return Narrowness.EVERYTHING if "*" in self.groups else Narrowness.API_GROUP
-
-
 class Binding(NamedTuple):
+    """A role, and the service accounts that have it: by name, by their namespace, or all of them."""
+
     namespace: str | None  # where it holds; None is everywhere
     role: ObjectKey
     users: tuple[str, ...]
-    groups: tuple[str, ...]
+    account_namespaces: tuple[str, ...]
+    has_every_account: bool
+
+    @property
+    def has_accounts(self) -> bool:
+        return bool(self.users or self.account_namespaces or self.has_every_account)
 
 
-def rules_of(_: ObjectKey, role: Document) -> tuple[Rule, ...]:
+Permit = tuple[Binding, RoleRule]
+
+
+class Permissions:
+    """A cluster's roles and bindings."""
+
+    def __init__(self, roles: Mapping[ObjectKey, Sequence[RoleRule]], bindings: Sequence[Binding]) -> None:
+        self._roles = roles
+        self._bindings = bindings
+        self._permits: dict[str, dict[str | None, list[Permit]]] = {}  # by resource, then namespace
+
+    def to_write(self, resource: str, namespace: str | None) -> list[Permit]:
+        """All that allows some write there, the narrowest first."""
+        if resource not in self._permits:
+            self._permits[resource] = self._by_namespace(resource)
+        by_namespace = self._permits[resource]
+        permits = [permit for within in dict.fromkeys([namespace, None]) for permit in by_namespace.get(within, ())]
+        return sorted(permits, key=lambda permit: -narrowness(permit[1]))
+
+    def _by_namespace(self, resource: str) -> dict[str | None, list[Permit]]:
+        rules = {role: list(_parts_about(resource, its_rules)) for role, its_rules in self._roles.items()}
+        permits: defaultdict[str | None, list[Permit]] = defaultdict(list)
+        for binding in self._bindings:
+            for rule in rules.get(binding.role, ()):
+                permits[binding.namespace].append((binding, rule))
+        return permits
+
+
+def _parts_about(resource: str, rules: Sequence[RoleRule]) -> Iterator[RoleRule]:
+    """A rule can list a hundred resources, and only what it says of this one is kept."""
+    plural, _, group = resource.partition(".")
+    for rule in rules:
+        groups = tuple(one for one in rule.groups if one in ("*", group))
+        if not groups:
+            continue
+        if resources := tuple(one for one in rule.resources if one.partition("/")[0] in ("*", plural)):
+            yield RoleRule(rule.verbs, groups, resources, rule.names)
+
+
+def allows(rule: RoleRule, key: ObjectKey, verbs: Sequence[str], subresource: str | None) -> bool:
+    """For a rule that is about the object's resource."""
+    plural = key.resource.partition(".")[0]
+    spellings = ("*", f"{plural}/{subresource}", f"*/{subresource}") if subresource else ("*", plural)
+    if rule.names and key.name not in rule.names:
+        return False
+    has_verb = any(verb in rule.verbs for verb in ("*", *verbs))
+    return has_verb and any(spelling in rule.resources for spelling in spellings)
+
+
+def narrowness(rule: RoleRule) -> Narrowness:
+    if rule.names:
+        return Narrowness.OBJECT
+    if not any(resource.startswith("*") for resource in rule.resources):
+        return Narrowness.RESOURCE
+    return Narrowness.EVERYTHING if "*" in rule.groups else Narrowness.API_GROUP
+
+
+def rules_of(_: ObjectKey, role: Document) -> tuple[RoleRule, ...]:
     """Only those that allow some write."""
     fields = ("verbs", "apiGroups", "resources", "resourceNames")
-    rules = (Rule(*(_strings(rule.get(name)) for name in fields)) for rule in maps(role.get("rules")))
+    rules = (RoleRule(*(_strings(rule.get(name)) for name in fields)) for rule in maps(role.get("rules")))
     return tuple(rule for rule in rules if not _WRITE_VERBS.isdisjoint(rule.verbs))
 
 
@@ -68,8 +114,15 @@ def binding_of(key: ObjectKey, binding: Document) -> Binding:
     if binding.string("roleRef", "kind") == "Role":
         role = ObjectKey(ROLES, key.namespace, role.name)
     subjects = maps(binding.get("subjects"))
-    groups = (str(subject.get("name")) for subject in subjects if subject.get("kind") == "Group")
-    return Binding(key.namespace, role, tuple(_users(subjects, key.namespace)), tuple(groups))
+    groups = [str(subject.get("name")) for subject in subjects if subject.get("kind") == "Group"]
+    namespaces = (group.removeprefix(_ACCOUNTS_IN) for group in groups if group.startswith(_ACCOUNTS_IN))
+    return Binding(
+        namespace=key.namespace,
+        role=role,
+        users=tuple(filter(account_of, _users(subjects, key.namespace))),
+        account_namespaces=tuple(namespaces),
+        has_every_account=any(group in _EVERY_ACCOUNT for group in groups),
+    )
 
 
 def _users(subjects: list[dict[str, Any]], namespace: str | None) -> Iterator[str]:

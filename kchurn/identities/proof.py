@@ -31,6 +31,7 @@ class Witnessed:
 
     basis: Basis
     user: str
+    workload: ObjectKey | None = None  # where a log's pods tell apart the workloads that share an account
     requests: int = 0  # that fit
     sure: int = 0  # of those, the ones with no other explanation
     unexplained: int = 0
@@ -54,13 +55,22 @@ class Witnessed:
         return requests >= max(LEAST_SAMPLED_WRITES, LEAST_SHARE * self.total)
 
 
-def writers(seen: Seen, *, by_writer: Callable[[Shape], bool], of_fields: Callable[[Shape], bool]) -> list[Witnessed]:
+_Users = dict[tuple[Basis, str, ObjectKey | None], Witnessed]
+
+
+def writers(
+    seen: Seen,
+    *,
+    by_writer: Callable[[Shape], bool],
+    of_fields: Callable[[Shape], bool],
+    workload_of: Callable[[str, str | None], ObjectKey | None],
+) -> list[Witnessed]:
     """Those whose requests fell beside such writes, and beside no other manager's."""
-    users: dict[tuple[Basis, str], Witnessed] = {}
+    users: _Users = {}
     for _, sighting, amount in seen:
         if sighting.verb not in _WRITES:
             continue
-        user = _entry(users, sighting)
+        user = _entry(users, sighting, workload_of(sighting.user, sighting.pod))
         user.total += amount
         if not sighting.stored:
             user.unexplained += amount
@@ -79,7 +89,7 @@ def _mostly_stores_nothing(user: Witnessed) -> bool:
 def askers(seen: Seen, finding: Finding, evidence: Evidence) -> list[Witnessed]:
     """Those behind a finding from metrics, which know the resource and not the client."""
     verbs = _VERBS.get(finding.pattern) or (finding.evidence.get("verb"),)
-    users: dict[tuple[Basis, str], Witnessed] = {}
+    users: _Users = {}
     for key, sighting, amount in seen:
         if key.resource != finding.evidence.get("resource") or sighting.verb not in verbs:
             continue
@@ -118,16 +128,18 @@ def _fits(finding: Finding, key: ObjectKey, sighting: Sighting, evidence: Eviden
     return is_watched(key, evidence) or None
 
 
-def _entry(users: dict[tuple[Basis, str], Witnessed], sighting: Sighting) -> Witnessed:
-    identity = (sighting.basis, sighting.user)
+def _entry(users: _Users, sighting: Sighting, workload: ObjectKey | None = None) -> Witnessed:
+    identity = (sighting.basis, sighting.user, workload)
     if identity not in users:
         users[identity] = Witnessed(*identity)
     return users[identity]
 
 
 def _best_first(users: list[Witnessed]) -> list[Witnessed]:
-    """Each user once: from the log, if that has it."""
-    best: dict[str, Witnessed] = {}
+    """Each client once: from the log, if that has it. A pod that has gone is no further client."""
+    told_apart = {user.user for user in users if user.workload}
+    best: dict[tuple[str, ObjectKey | None], Witnessed] = {}
     for user in sorted(users, key=lambda user: (user.basis != "audit", -user.requests, user.user)):
-        best.setdefault(user.user, user)
+        if user.workload or user.user not in told_apart:
+            best.setdefault((user.user, user.workload), user)
     return list(best.values())

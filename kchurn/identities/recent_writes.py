@@ -3,25 +3,42 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from operator import itemgetter
+from operator import attrgetter
+
+from msgspec import Struct
 
 from kchurn.model.changes import Change, Shape
+from kchurn.model.identities import ClientKey
 from kchurn.model.resources import ObjectKey
 
-GENERATION_WRITES = 40_000  # two are held: 7 MB to 20 MB, and at 100 writes a second at least 6 minutes
+WRITE_BYTES = 260  # of one to an object that has no other; a hot object's take a third of that
 PATHS_A_WRITE = 10  # a shape with more paths takes the room of several writes
 
-_Generation = defaultdict[ObjectKey, list[tuple[float, Shape]]]
-_TIME = itemgetter(0)
+
+class RecentWrite(Struct, gc=False):
+    """A stored write, and the client that a followed log says made it."""
+
+    time: float
+    shape: Shape
+    size_bytes: int
+    is_claimed: bool = False  # a logged request was matched to it
+    client: ClientKey | None = None  # None again, once another client's request fits it too
+
+
+_Generation = defaultdict[ObjectKey, list[RecentWrite]]
+_TIME = attrgetter("time")
 
 
 class RecentWrites:
-    def __init__(self) -> None:
+    """Holds two generations, and drops the older whenever the newer has filled half the budget."""
+
+    def __init__(self, budget_bytes: int) -> None:
         self.since = math.inf  # every write from this time on is held
         self._newer: _Generation = defaultdict(list)
         self._older: _Generation = defaultdict(list)
         self._newer_since = math.inf
-        self._room = GENERATION_WRITES
+        self._generation_writes = budget_bytes // WRITE_BYTES // 2
+        self._room = self._generation_writes
 
     def start(self, now: float) -> None:
         """Until it is first called nothing is held, so a run that names no client pays nothing."""
@@ -36,14 +53,14 @@ class RecentWrites:
             self._newer = defaultdict(list)
             self.since = self._newer_since
             self._newer_since = change.time
-            self._room = GENERATION_WRITES
+            self._room = self._generation_writes
         self._room -= 1 + len(change.shape.paths) // PATHS_A_WRITE
-        self._newer[change.key].append((change.time, change.shape))
+        self._newer[change.key].append(RecentWrite(change.time, change.shape, change.size_bytes))
 
-    def between(self, key: ObjectKey, start: float, end: float) -> list[Shape]:
-        shapes: list[Shape] = []
+    def between(self, key: ObjectKey, start: float, end: float) -> list[RecentWrite]:
+        """Oldest first."""
+        found: list[RecentWrite] = []
         for generation in (self._older, self._newer):
             writes = generation.get(key, [])
-            within = writes[bisect_left(writes, start, key=_TIME) : bisect_right(writes, end, key=_TIME)]
-            shapes += (shape for _, shape in within)
-        return shapes
+            found += writes[bisect_left(writes, start, key=_TIME) : bisect_right(writes, end, key=_TIME)]
+        return found

@@ -8,7 +8,7 @@ from kchurn.model.changes import Shape
 from kchurn.model.identities import Basis
 from kchurn.model.resources import ObjectKey
 
-MAX_ENTRIES = 8000  # of one tally: about 6 MB. Past it the rarer half goes
+ENTRY_BYTES = 750  # of a tally, with an object and a sighting of its own
 
 NO_NAME = ""
 
@@ -27,9 +27,10 @@ class Sighting(NamedTuple):
 
 
 class Tally:
-    """Counts by object and sighting, within a bound."""
+    """Counts by object and sighting, within a budget. Past it the rarer half is counted by resource."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget_bytes: int) -> None:
+        self._max_entries = budget_bytes // ENTRY_BYTES
         self.by_object: defaultdict[ObjectKey, Counter[Sighting]] = defaultdict(Counter)
         self._entries = 0
 
@@ -37,7 +38,7 @@ class Tally:
         counts = self.by_object[key]
         self._entries += sighting not in counts
         counts[sighting] += amount
-        if self._entries > MAX_ENTRIES:
+        if self._entries > self._max_entries:
             self._fold_rarest()
 
     def __iter__(self) -> Iterator[tuple[ObjectKey, Sighting, int]]:
@@ -48,13 +49,13 @@ class Tally:
     def _fold_rarest(self) -> None:
         """Counts the rarer entries by resource alone, as far as there is room."""
         entries = sorted(self, key=lambda entry: -entry[2])
-        kept = entries[: MAX_ENTRIES // 2]
+        kept = entries[: self._max_entries // 2]
         folded: Counter[tuple[ObjectKey, Sighting]] = Counter()
         for key, sighting, amount in entries[len(kept) :]:
             resource = "/*" if key.resource.startswith("/") else key.resource
             plain = sighting._replace(stored=None) if sighting.stored else sighting
             folded[ObjectKey(resource, None, NO_NAME), plain] += amount
-        kept += ((key, sighting, amount) for (key, sighting), amount in folded.most_common(MAX_ENTRIES // 4))
+        kept += ((key, sighting, amount) for (key, sighting), amount in folded.most_common(self._max_entries // 4))
         self.by_object.clear()
         self._entries = 0
         for entry in kept:
@@ -64,9 +65,9 @@ class Tally:
 class Period:
     """What was learnt in one stretch of time."""
 
-    def __init__(self, began: float) -> None:
+    def __init__(self, began: float, budget_bytes: int) -> None:
         self.began = began
-        self.requests = Tally()
-        self.hits = Tally()
+        self.requests = Tally(budget_bytes // 2)
+        self.hits = Tally(budget_bytes // 2)
         self.samples = 0
         self.sampled_seconds = 0.0

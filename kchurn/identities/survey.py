@@ -1,89 +1,115 @@
-"""The cluster's rights and running pods at one moment, read from the objects that the watches already hold."""
+"""Who may write where, and what runs as them: from the objects that the watches hold, or else from what was read."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kchurn.changes.versions import Version
+from kchurn.evidence.coverage import Watches
 from kchurn.evidence.evidence import Evidence
 from kchurn.identities import permissions
-from kchurn.identities.permissions import BINDINGS, CLUSTER_ROLES, ROLES, Binding, Rule
-from kchurn.identities.workloads import merged, workload_of
+from kchurn.identities.permissions import BINDINGS, CLUSTER_ROLES, ROLES, Binding, Permissions
+from kchurn.identities.workloads import merged, user_of, workload_of
 from kchurn.kube.documents import Document
-from kchurn.model.events import Workload
-from kchurn.model.identities import Identity, account_of, account_user
+from kchurn.model.events import AccountFound, Grant, RightsRead, Started, Workload
+from kchurn.model.identities import Identity, account_of
 from kchurn.model.resources import PODS, ObjectKey
 
+NEEDED_RESOURCES = (PODS, ROLES, CLUSTER_ROLES, *BINDINGS)
 PODS_AN_OWNER = 3  # they are alike, so a few stand for the rest
-MAX_READ_PODS = 5000  # about a quarter of a second; past it nothing is inferred
+MAX_READ_PODS = 5000  # about a quarter of a second; past it candidates say that some are missing
 
-_EVERY_ACCOUNT = ("system:authenticated", "system:serviceaccounts")
-_ACCOUNTS_IN = "system:serviceaccounts:"
+Place = tuple[str, str | None]  # a resource and a namespace
+_Accounts = dict[str, tuple[Workload, ...]]  # by user
 
 T = TypeVar("T")
 
 
-class Survey:
-    """Reads only what it is asked about, and nothing that the survey before it has read and is unchanged."""
+class Access(NamedTuple):
+    """The running accounts that may write in one place."""
 
-    def __init__(self, evidence: Evidence, before: "Survey | None") -> None:
+    grants: tuple[Grant, ...]
+    workloads: Mapping[str, tuple[Workload, ...]]  # by user
+    partial: bool  # some that may write there were not looked at
+
+
+def watches_suffice(started: Started, watches: Watches) -> bool:
+    """Whether the watches bring every role, binding and pod, whole and legible."""
+    if started.redacted or started.namespaces:
+        return False
+    by_label = bool(started.selector)
+    return all(watches.knows_all(resource, selected_by_label=by_label) for resource in NEEDED_RESOURCES)
+
+
+class Survey:
+    """Decodes only what it is asked about, and nothing that the survey before it has decoded and is unchanged."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        before: "Survey | None",
+        *,
+        rights: Mapping[Place, RightsRead],
+        accounts: Mapping[str, AccountFound],
+    ) -> None:
         self.time = evidence.now
         self.inferred: dict[Hashable, list[Identity]] = {}  # the answers that were drawn from it
         self._evidence = evidence
-        self._read_before: dict[ObjectKey, tuple[str, Any]] = before._read if before else {}
-        self._read: dict[ObjectKey, tuple[str, Any]] = {}
+        self._rights = rights
+        self._found_accounts = accounts
+        self._parsed_before: dict[ObjectKey, tuple[str, Any]] = before._parsed if before else {}
+        self._parsed: dict[ObjectKey, tuple[str, Any]] = {}
         self._read_pods = 0
-        self._has_missed_some = False
-        self._accounts: dict[str, dict[str, tuple[Workload, ...]]] = {}
-        self._grants: dict[tuple[tuple[str, ...], str, str | None], list[tuple[Binding, Rule]]] = {}
+        self._lost: set[Place] = set()  # where an object was dropped to save memory, or was over the limit
+        self._accounts: dict[str, _Accounts] = {}  # by namespace
 
-    @property
-    def is_whole(self) -> bool:
-        """With a part of the rights or pods missing, the best candidate might be missing too."""
-        return self._watches_all and not self._has_missed_some
+    def access(self, resource: str, namespace: str | None) -> Access | None:
+        """None without all the roles and bindings, since any of them could give the best candidate."""
+        if self._permissions:
+            return self._watched_access(self._permissions, resource, namespace)
+        read = self._rights.get((resource, namespace))
+        if not read:
+            return None
+        users = {user for grant in read.grants for user in grant.users}
+        workloads = {user: found.workloads for user in users if (found := self._found_accounts.get(user))}
+        return Access(read.grants, workloads, partial=read.partial or len(workloads) < len(users))
 
     @cached_property
-    def _watches_all(self) -> bool:
+    def _permissions(self) -> Permissions | None:
         evidence = self._evidence
-        by_label = bool(evidence.started.selector)
-        if evidence.started.redacted or evidence.started.namespaces:
-            return False
-        return all(
-            evidence.watches.knows_all(resource, selected_by_label=by_label)
-            and resource not in evidence.versions.evicted_resources
-            for resource in (PODS, ROLES, CLUSTER_ROLES, *BINDINGS)
-        )
+        if not watches_suffice(evidence.started, evidence.watches):
+            return None
+        if not evidence.versions.evicted_resources.isdisjoint(NEEDED_RESOURCES):
+            return None
+        roles = {role.key: self._parse(role, permissions.rules_of) or () for role in self._all(ROLES, CLUSTER_ROLES)}
+        bindings = [found for one in self._all(*BINDINGS) if (found := self._parse(one, permissions.binding_of))]
+        return None if self._lost else Permissions(roles, bindings)
 
-    def grants(self, verbs: tuple[str, ...], resource: str, subresource: str | None) -> list[tuple[Binding, Rule]]:
-        """Whatever the namespace and name."""
-        write = (verbs, resource, subresource)
-        if write not in self._grants:
-            allowing = {role: [rule for rule in rules if rule.allows(*write)] for role, rules in self._roles.items()}
-            self._grants[write] = [(one, rule) for one in self._bindings for rule in allowing.get(one.role, ())]
-        return self._grants[write]
+    def _watched_access(self, known: Permissions, resource: str, namespace: str | None) -> Access:
+        grants = []
+        workloads: _Accounts = {}
+        partial = False
+        for binding, rule in known.to_write(resource, namespace):
+            running: _Accounts = {}
+            for home, user in self._subjects(binding):
+                accounts = self._accounts_in(home)
+                partial = partial or (PODS, home) in self._lost
+                if not user:
+                    running |= accounts
+                elif user in accounts:
+                    running[user] = accounts[user]
+            grants.append(Grant(binding.role.name, binding.namespace, rule, tuple(running)))
+            workloads |= running
+        return Access(tuple(grants), workloads, partial)
 
-    def running_users(self, binding: Binding) -> Iterator[str]:
-        """The binding's service accounts that have a running pod."""
-        yield from filter(self.workloads, binding.users)
-        for group in binding.groups:
-            if group in _EVERY_ACCOUNT:
-                for namespace in self._pods:
-                    yield from self._accounts_in(namespace)
-            elif group.startswith(_ACCOUNTS_IN):
-                yield from self._accounts_in(group.removeprefix(_ACCOUNTS_IN))
-
-    def workloads(self, user: str) -> tuple[Workload, ...]:
-        account = account_of(user)
-        return self._accounts_in(account[0]).get(user, ()) if account else ()
-
-    @cached_property
-    def _roles(self) -> dict[ObjectKey, tuple[Rule, ...]]:
-        return {role.key: self._parse(role, permissions.rules_of) or () for role in self._all(ROLES, CLUSTER_ROLES)}
-
-    @cached_property
-    def _bindings(self) -> list[Binding]:
-        return [found for one in self._all(*BINDINGS) if (found := self._parse(one, permissions.binding_of))]
+    def _subjects(self, binding: Binding) -> Iterator[tuple[str, str | None]]:
+        """Each namespace, with one of its accounts or with None for all of them."""
+        for user in binding.users:
+            if account := account_of(user):
+                yield account[0], user
+        for namespace in self._pods if binding.has_every_account else binding.account_namespaces:
+            yield namespace, None
 
     @cached_property
     def _pods(self) -> dict[str, dict[ObjectKey, list[Version]]]:
@@ -93,7 +119,7 @@ class Survey:
             pods[pod.key.namespace or ""][pod.owner or pod.key].append(pod)
         return dict(pods)
 
-    def _accounts_in(self, namespace: str) -> dict[str, tuple[Workload, ...]]:
+    def _accounts_in(self, namespace: str) -> _Accounts:
         if namespace not in self._accounts:
             by_user: defaultdict[str, list[Workload]] = defaultdict(list)
             for pods in self._pods.get(namespace, {}).values():
@@ -107,7 +133,7 @@ class Survey:
         for pod in pods:
             self._read_pods += 1
             if self._read_pods > MAX_READ_PODS:
-                self._has_missed_some = True
+                self._lost.add((PODS, pod.key.namespace))
                 return
             if running := self._parse(pod, _running):
                 yield running
@@ -120,21 +146,22 @@ class Survey:
             yield from self._evidence.versions.of(resource, None)
 
     def _parse(self, version: Version, parse: Callable[[ObjectKey, Document], T]) -> T | None:
-        known = self._read_before.get(version.key)
+        key = version.key
+        known = self._parsed_before.get(key)
         if not known or known[0] != version.version:
-            document = self._evidence.document(version.key)
+            document = self._evidence.document(key)
             if not document:
-                self._has_missed_some = self._has_missed_some or bool(self._evidence.versions.dropped)
+                if self._evidence.versions.dropped:
+                    self._lost.add((key.resource, key.namespace))
                 return None
-            known = (version.version, parse(version.key, document))
-        self._read[version.key] = known
+            known = (version.version, parse(key, document))
+        self._parsed[key] = known
         parsed: T = known[1]
         return parsed
 
 
-def _running(key: ObjectKey, pod: Document) -> tuple[str, Workload] | None:
+def _running(_: ObjectKey, pod: Document) -> tuple[str, Workload] | None:
     if pod.string("status", "phase") in ("Succeeded", "Failed"):
         return None
-    spec = pod.mapping("spec")
-    user = account_user(key.namespace or "", str(spec.get("serviceAccountName") or "default"))
-    return user, workload_of({"metadata": pod.mapping("metadata"), "spec": spec})
+    parts = {"metadata": pod.mapping("metadata"), "spec": pod.mapping("spec")}
+    return user_of(parts), workload_of(parts)

@@ -1,4 +1,4 @@
-"""Takes in samples, logged requests, writes and accounts, and holds what they show."""
+"""Takes in samples, logged requests, writes, rights and accounts, and holds what they show."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
@@ -8,13 +8,20 @@ from kchurn.evidence.recent import Recent
 from kchurn.identities import outcomes
 from kchurn.identities.recent_writes import RecentWrites
 from kchurn.identities.sightings import Period, Sighting
-from kchurn.identities.survey import Survey
-from kchurn.model.events import AccountFound, RequestsSampled, SampledRequest
+from kchurn.identities.survey import Place, Survey
+from kchurn.model.events import AccountFound, RequestsSampled, RightsRead, SampledRequest
 from kchurn.model.logged import LATE_SECONDS, RequestsLogged
 from kchurn.model.requests import MATCH_SECONDS, Request
 from kchurn.model.resources import ObjectKey
 
-MAX_ACCOUNTS = 2000
+# Shares of the budget.
+WRITES_SHARE = 0.38
+PERIOD_SHARE = 0.22  # two are held
+ACCOUNTS_SHARE = 0.1
+RIGHTS_SHARE = 0.08
+ACCOUNT_BYTES = 2500  # with about twenty pods
+RIGHTS_BYTES = 20_000  # with about thirty grants
+
 MAX_SKEW_SECONDS = 86_400  # a logged time that is further ahead is damage
 SURVEY_SECONDS = 30  # how long the screen makes do with one reading of rights and pods
 WAIT_SECONDS = MATCH_SECONDS + 0.5  # until any write that a request made has been seen
@@ -23,9 +30,11 @@ WAIT_SECONDS = MATCH_SECONDS + 0.5  # until any write that a request made has be
 class Witness:
     """With a window, it holds between one and two windows' requests."""
 
-    def __init__(self, evidence: Callable[[], Evidence], window_seconds: float | None) -> None:
-        self.accounts: Recent[str, AccountFound] = Recent(MAX_ACCOUNTS)
-        self.writes = RecentWrites()
+    def __init__(self, evidence: Callable[[], Evidence], window_seconds: float | None, budget_bytes: int) -> None:
+        self.accounts: Recent[str, AccountFound] = Recent(int(budget_bytes * ACCOUNTS_SHARE / ACCOUNT_BYTES))
+        self.writes = RecentWrites(int(budget_bytes * WRITES_SHARE))
+        self._rights: Recent[Place, RightsRead] = Recent(int(budget_bytes * RIGHTS_SHARE / RIGHTS_BYTES))
+        self._period_bytes = int(budget_bytes * PERIOD_SHARE)
         self.follows_log = False
         self._logged_until = 0.0
         self._evidence = evidence
@@ -33,12 +42,17 @@ class Witness:
         self.start_again(0)
 
     def start_again(self, now: float) -> None:
-        self.periods = [Period(now)]
+        self.periods = [Period(now, self._period_bytes)]
         self._survey: Survey | None = None
         self._waiting: deque[tuple[float, Collection[SampledRequest | Request]]] = deque()
 
     def add_account(self, account: AccountFound) -> None:
         self.accounts.put(account.user, account)
+
+    def add_rights(self, rights: RightsRead) -> None:
+        self._rights.put((rights.resource, rights.namespace), rights)
+        if self._survey:
+            self._survey.inferred.clear()
 
     def add_samples(self, batch: RequestsSampled) -> None:
         self.writes.start(batch.time)
@@ -72,7 +86,7 @@ class Witness:
             for request in requests:
                 self.periods[-1].requests.add(outcomes.key_of(request), self._sighting(request))
         if self._window_seconds and now - self.periods[-1].began > self._window_seconds:
-            self.periods = [self.periods[-1], Period(now)]
+            self.periods = [self.periods[-1], Period(now, self._period_bytes)]
 
     def _sighting(self, request: SampledRequest | Request) -> Sighting:
         if isinstance(request, Request):
@@ -83,7 +97,7 @@ class Witness:
         """A report needs a fresh one, so that it does not depend on what was asked before it."""
         evidence = self._evidence()
         if fresh or not self._survey or evidence.now - self._survey.time > SURVEY_SECONDS:
-            self._survey = Survey(evidence, self._survey)
+            self._survey = Survey(evidence, self._survey, rights=self._rights, accounts=self.accounts)
         return self._survey
 
     def seen(self) -> Iterator[tuple[ObjectKey, Sighting, int]]:

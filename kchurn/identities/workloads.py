@@ -5,6 +5,7 @@ from typing import Any
 
 from kchurn.kube.documents import dig, maps
 from kchurn.model.events import Workload
+from kchurn.model.identities import account_user
 from kchurn.model.resources import DEPLOYMENTS, PODS, REPLICASETS, ObjectKey, plural_of, resource_name
 
 Json = dict[str, Any]
@@ -12,6 +13,11 @@ Json = dict[str, Any]
 
 def workloads_of(pods: Iterable[Json]) -> tuple[Workload, ...]:
     return merged(map(workload_of, pods))
+
+
+def user_of(pod: Json) -> str:
+    account = dig(pod, "spec", "serviceAccountName") or "default"
+    return account_user(str(dig(pod, "metadata", "namespace")), str(account))
 
 
 def workload_of(pod: Json) -> Workload:

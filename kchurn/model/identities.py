@@ -5,12 +5,19 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.wording import short_user
 
 Basis = Literal["audit", "sampled", "inferred"]
 
 _ACCOUNT_PREFIX = "system:serviceaccount:"
+
+
+class ClientKey(NamedTuple):
+    """Whose requests are meant: a user's, or only those from one of its pods."""
+
+    user: str
+    pod: str | None = None
 
 
 class Identity(Struct, frozen=True):
@@ -30,6 +37,15 @@ class Identity(Struct, frozen=True):
     @property
     def name(self) -> str:
         return str(self.workload) if self.workload else short_user(self.user)
+
+    @property
+    def first_pod(self) -> ObjectKey | None:
+        account = account_of(self.user)
+        return ObjectKey(PODS, account[0], self.pods[0]) if account and self.pods else None
+
+    def covers(self, client: ClientKey) -> bool:
+        """Whether a logged request is this one's."""
+        return client.user == self.user and (not client.pod or client.pod in self.pods)
 
 
 class SampledTarget(Struct, frozen=True):
@@ -57,13 +73,6 @@ class Sampling(Struct, frozen=True):
     samples: int
     seconds: float
     clients: Sequence[SampledClient]
-
-
-class ClientKey(NamedTuple):
-    """Whose requests are meant: a user's, or only those from one of its pods."""
-
-    user: str
-    pod: str | None = None
 
 
 class ClientTarget(Struct, frozen=True):

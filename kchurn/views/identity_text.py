@@ -1,7 +1,8 @@
 """How a client's identity reads. Each is labelled with how it is known, so that no candidate passes for proof."""
 
-from kchurn.model.findings import COSTS, Finding
-from kchurn.model.identities import Basis, Identity, SampledClient, Sampling, proved
+from kchurn.model.findings import Finding
+from kchurn.model.identities import Basis, Identity, SampledClient, Sampling, how_to_prove, proved
+from kchurn.model.snapshot import WriterCount
 from kchurn.model.wording import count, duration, listing, number, short_user
 
 SHOWN_IDENTITIES = 3  # the JSON report has the rest
@@ -30,10 +31,17 @@ def of_finding(finding: Finding, *, sample_with: str = "--sample-requests") -> l
     """Each label with its words. A user that the summary names, with no workload to add, is not repeated."""
     telling = [one for one in finding.identities if one.workload or one.user not in finding.writers]
     lines = [(label(identity), describe(identity)) for identity in telling[:SHOWN_IDENTITIES]]
-    is_a_sum = finding.pattern in COSTS and not finding.writers  # of causes that have findings of their own
-    if finding.severity != "info" and not is_a_sum and not proved(finding.identities):
-        lines.append((UNPROVED, f"sampling ({sample_with}) names a busy one, and --follow-audit-log any."))
+    if not proved(finding.identities):
+        lines.append((UNPROVED, how_to_prove(sample_with)))
     return lines
+
+
+def group_key(writer: WriterCount) -> str:
+    """What stands for a row's writer when grouping by writer: its first proved client, or else its manager."""
+    clients = proved(writer.identities)
+    if clients and not writer.user:
+        return clients[0].name
+    return writer.user or writer.manager or "unknown"
 
 
 def extent(sampling: Sampling) -> str:

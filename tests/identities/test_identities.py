@@ -233,9 +233,8 @@ def test_redaction_hides_images_and_addresses():
         assert b"private" not in json.encode(redact(event))
 
 
-def test_a_tally_stays_bounded_and_keeps_what_recurs(monkeypatch):
-    monkeypatch.setattr(sightings, "MAX_ENTRIES", 40)
-    tally = sightings.Tally()
+def test_a_tally_stays_bounded_and_keeps_what_recurs():
+    tally = sightings.Tally(40 * sightings.ENTRY_BYTES)
     hot = ObjectKey("pods", "shop", "hot")
     sighting = sightings.Sighting("sampled", "u", "get", None)
     for turn in range(500):

@@ -1,5 +1,6 @@
 """The least roles that grant a plan's rights."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +15,17 @@ _SECRETS = (
     "# The right to list Secrets is the right to read them: whoever holds this role can read\n"
     "# every Secret's values, even though kchurn asks only for metadata or keeps only digests.\n"
 )
+_OPTIONAL = (
+    "# Optional. With this role too, kchurn infers which workload is behind a writer.\n"
+    "# It can read every pod's spec. To use it, remove the # from the lines below.\n"
+)
 
 
-def roles(rights: Sequence[Right]) -> str:
-    """A ClusterRole for what is read cluster-wide, and a Role for each namespace, as YAML."""
+def roles(rights: Sequence[Right], optional: Sequence[Right] = ()) -> str:
+    """A ClusterRole for what is read cluster-wide, and a Role for each namespace, as YAML.
+
+    What they lack of `optional` follows as a comment, since whoever may create a Role may not always create more.
+    """
     everywhere = {(right.resource, verb) for right in rights if right.namespace is None for verb in right.verbs}
     by_namespace: defaultdict[str, list[Right]] = defaultdict(list)
     for right in rights:
@@ -27,7 +35,26 @@ def roles(rights: Sequence[Right]) -> str:
     head = _HEAD
     if any(right.resource == SECRETS for right in rights):
         head += _SECRETS
-    return head + yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=100)
+    lacking = [right for right in optional if not _is_granted(right, rights)]
+    return head + _yaml(documents) + _as_comment(lacking)
+
+
+def _yaml(documents: Sequence[dict[str, Any]]) -> str:
+    return yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=100)
+
+
+def _as_comment(rights: Sequence[Right]) -> str:
+    if not rights:
+        return ""
+    role = _role("", rights) | {"metadata": {"name": "kchurn-identities"}}
+    return _OPTIONAL + textwrap.indent(f"---\n{_yaml([role])}", "#")
+
+
+def _is_granted(right: Right, rights: Sequence[Right]) -> bool:
+    return any(
+        other.resource == right.resource and other.namespace in (None, right.namespace) and not other.names
+        for other in rights
+    )
 
 
 def _is_implied(right: Right, everywhere: set[tuple[str, str]]) -> bool:

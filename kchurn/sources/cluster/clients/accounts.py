@@ -1,14 +1,12 @@
 """Looks up the pods of the service accounts that are seen making requests."""
 
 import asyncio
-import re
 
 from kchurn.identities.workloads import workloads_of
-from kchurn.kube.documents import dig, maps
 from kchurn.model.events import AccountFound, Notice, Sink
 from kchurn.model.identities import account_of
-from kchurn.model.resources import PODS
 from kchurn.sources.cluster.client import ApiClient, Failure
+from kchurn.sources.cluster.clients.pods import is_name, running_pods
 from kchurn.sources.cluster.clock import Clock
 from kchurn.sources.cluster.feed import Feed
 
@@ -17,9 +15,7 @@ MAX_PODS = 50  # of one account: about half a megabyte
 FRESH_SECONDS = 120  # a rollout replaces pods
 LEAST_REST_SECONDS = 0.2
 SLOWNESS_FACTOR = 10  # the server may have had to read every pod of the namespace
-TIMEOUT_SECONDS = 10
 
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")  # a log is no proof that a user's name is fit for a URL
 _FORBIDDEN = (
     "Listing pods is forbidden, so some clients are named by their service account alone. This ClusterRole rule "
     'grants it: {apiGroups: [""], resources: ["pods"], verbs: ["list"]}.'
@@ -42,7 +38,7 @@ class AccountFinder(Feed):
         if now - self._asked_at.get(user, 0) < FRESH_SECONDS or self._waiting.full():
             return
         account = account_of(user)
-        if not account or not all(map(_NAME.fullmatch, account)):
+        if not account or not all(map(is_name, account)):
             return
         self._asked_at[user] = now
         if len(self._asked_at) > MAX_ACCOUNTS:
@@ -62,15 +58,8 @@ class AccountFinder(Feed):
         namespace, name = account
         if namespace in self._forbidden_namespaces:
             return
-        selector = f"spec.serviceAccountName={name},status.phase!=Succeeded,status.phase!=Failed"
         try:
-            response = await self._client.get(
-                f"/api/v1/namespaces/{namespace}/pods",
-                {"fieldSelector": selector, "limit": str(MAX_PODS)},
-                counted_as=(PODS, "list"),
-                timeout_seconds=TIMEOUT_SECONDS,
-            )
-            page = response.json()
+            pods = await running_pods(self._client, namespace, account=name, limit=MAX_PODS)
         except Failure as failure:
             text = f"The pods of {user} could not be listed: {failure}."
             if failure.status == 403:
@@ -78,5 +67,4 @@ class AccountFinder(Feed):
                 text = _FORBIDDEN
             self._emit(Notice(self._clock.stamp(), "accounts", text))
             return
-        workloads = workloads_of(maps(page.get("items")))
-        self._emit(AccountFound(self._clock.stamp(), user, workloads, partial=bool(dig(page, "metadata", "continue"))))
+        self._emit(AccountFound(self._clock.stamp(), user, workloads_of(pods.items), pods.partial))

@@ -1,10 +1,11 @@
 """The clients in an audit log or in samples of requests, and what each asks for."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from typing import ClassVar
 
 from rich.text import Text
 
-from kchurn.model.identities import SampledClient, Sampling, account_of
+from kchurn.model.identities import ClientKey, SampledClient, Sampling, account_of
 from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import ClientRate, Snapshot
 from kchurn.model.wording import count, listing, number, short_user
@@ -12,10 +13,10 @@ from kchurn.views import identity_text, shortening
 from kchurn.views.styled import FAINT, NAME, text
 from kchurn.views.tui.columns import Column, plain
 from kchurn.views.tui.grid import Listing
-from kchurn.views.tui.navigation import CLIENTS, Place, objects_of
+from kchurn.views.tui.navigation import CLIENTS, Place, targets_of
 from kchurn.views.tui.session import Session
 from kchurn.views.tui.views import requests
-from kchurn.views.tui.views.view import ListView, Pane
+from kchurn.views.tui.views.view import Hints, ListView, Pane
 
 _Client = ClientRate | SampledClient
 
@@ -46,6 +47,12 @@ class Clients(ListView[_Client]):
     """An audit log has every request, so where there is one it takes the place of samples."""
 
     name = CLIENTS
+    hints: ClassVar[Hints] = {
+        "open": "all it asks",
+        "copy_command": "copy logs",
+        "prompt('/')": "filter",
+        "leave": "back",
+    }
     columns = (
         requests.PER_SECOND,
         Column("REQUESTS", plain(lambda client: number(client.requests)), least=9, from_width=100, right=True),
@@ -93,11 +100,9 @@ class Clients(ListView[_Client]):
             return Pane(row.user, _sampled_lines(row, snapshot.sampling))
         return Pane()
 
-    def inside(self, row: _Client, place: Place) -> Place | None:
-        """Only a log that is read from a file gives each write its user. Otherwise the pane lists the targets."""
-        if isinstance(row, SampledClient) or row.followed:
-            return None
-        return objects_of("writer", row.user)
+    def inside(self, row: _Client, place: Place) -> Place:
+        pod = row.pod if isinstance(row, ClientRate) else None
+        return targets_of(ClientKey(row.user, pod), short_user(row.user))
 
     def pod(self, row: _Client) -> ObjectKey | None:
         account = account_of(row.user)

@@ -1,0 +1,95 @@
+"""Splits an object's counts by the clients that were proved to make them, for grouping by writer."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec import structs
+
+from kchurn.counts.counters import ShapeCounts
+from kchurn.counts.writes import Counts, ShapeCount
+from kchurn.identities.directory import Directory
+from kchurn.identities.recent_writes import RecentWrite, RecentWrites
+from kchurn.model.changes import Change, Shape
+from kchurn.model.identities import Identity, either
+from kchurn.model.resources import ObjectKey
+from kchurn.model.snapshot import Group
+
+_Part = tuple[tuple[str, ...], Shape, ShapeCount]  # with the names of the clients that may have made it
+
+
+class WriterGroups:
+    """Serves one snapshot. The parts always add up to the whole."""
+
+    def __init__(self, directory: Directory, writes: RecentWrites, counts: Counts) -> None:
+        self._directory = directory
+        self._writes = writes
+        self._counts = counts
+        self._identities: dict[str, list[Identity]] = {}  # by group
+        self._parts: dict[tuple[ObjectKey, Shape, int], list[_Part]] = {}
+
+    def split(self, key: ObjectKey, shapes: ShapeCounts) -> Iterator[_Part]:
+        for shape, counted in shapes:
+            if shape.writer.user or not self._directory.has_seen(key):
+                yield (shape.writer.name or "unknown",), shape, counted
+                continue
+            question = (key, shape, counted.count)
+            if question not in self._parts:
+                self._parts[question] = list(self._split(key, shape, counted))
+            yield from self._parts[question]
+
+    def named(self, group: Group) -> Group:
+        """With the identities of its writers, if the group is of proved clients."""
+        identities = self._identities.get(group.key, [])
+        writers = [
+            structs.replace(writer, identities=identities or self._directory.of_logged(writer))
+            for writer in group.writers
+        ]
+        return structs.replace(group, writers=writers)
+
+    def _split(self, key: ObjectKey, shape: Shape, counted: ShapeCount) -> Iterator[_Part]:
+        identities = sorted(self._directory.of_shape(key, shape), key=lambda identity: identity.name)
+        if not identities:
+            yield (shape.writer.name or "unknown",), shape, counted
+            return
+        rest = counted
+        if len(identities) > 1:
+            for index, writes in self._signed(key, shape, counted, identities).items():
+                part = self._recount(key, writes)
+                rest = _less(rest, part)
+                yield self._names([identities[index]]), shape, part
+        if rest.count:
+            yield self._names(identities), shape, rest
+
+    def _names(self, identities: list[Identity]) -> tuple[str, ...]:
+        names = tuple(identity.name for identity in identities)
+        self._identities.setdefault(either(names), identities)
+        return names
+
+    def _signed(
+        self, key: ObjectKey, shape: Shape, counted: ShapeCount, identities: Sequence[Identity]
+    ) -> dict[int, list[RecentWrite]]:
+        """The counted writes that a log has matched one by one, under their client's index. Samples match none."""
+        like = [write for write in self._writes.between(key, 0, counted.last) if write.shape == shape]
+        signed: defaultdict[int, list[RecentWrite]] = defaultdict(list)
+        for write in like[-counted.count :]:
+            fitting = [index for index, one in enumerate(identities) if write.client and one.covers(write.client)]
+            if len(fitting) == 1:
+                signed[fitting[0]].append(write)
+        return signed
+
+    def _recount(self, key: ObjectKey, writes: list[RecentWrite]) -> ShapeCount:
+        whole = self._counts
+        counts = Counts(whole.window_seconds, whole.budget_bytes, whole.began)
+        for write in writes:
+            counts.advance(min(max(write.time, whole.start), whole.now), kept=())
+            counts.add(Change(write.time, key, write.shape, write.size_bytes))
+        return counts.rows[key].shapes[writes[0].shape]
+
+
+def _less(whole: ShapeCount, part: ShapeCount) -> ShapeCount:
+    rest = ShapeCount(whole.count - part.count, whole.size_bytes - part.size_bytes, whole.last)
+    if whole.ring and part.ring:
+        rest.ring = whole.ring[:]
+        for slot, amount in enumerate(part.ring):
+            rest.ring[slot] -= min(amount, rest.ring[slot])  # a write at a bucket's edge can be in the one before
+    return rest
