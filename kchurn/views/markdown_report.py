@@ -63,7 +63,7 @@ def _blocks(snapshot: Snapshot, show_values: bool) -> Iterator[str]:
         yield "None."
     for table in tables.tables(snapshot):
         yield f"## {table.title}"
-        yield _table(table)
+        yield table_block(table)
     if snapshot.requests and snapshot.clients is None:
         yield "Requests are counted over the whole cluster."
     if not snapshot.objects:
@@ -108,7 +108,7 @@ def _facts(finding: Finding, show_values: bool) -> Iterator[str]:
         yield f"{escaped(label)}: {escaped(figure)}"
 
 
-def _table(table: tables.Table) -> str:
+def table_block(table: tables.Table) -> str:
     rows = [
         [heading.title for heading in table.headings],
         ["--:" if heading.holds == "figure" else "---" for heading in table.headings],

@@ -32,7 +32,7 @@ def render(snapshot: Snapshot, width: int | None, *, colour: bool) -> str:
             console.print(paragraph, width=prose_width)
         for table in tables.tables(snapshot):
             console.print(Text(), text((table.title, "bold")), sep="\n")
-            console.print(_drawn(table, console.width))
+            console.print(drawn(table, console.width))
         if not snapshot.objects:
             console.print(text(phrases.nothing_reported(snapshot)), width=prose_width)
         console.print()
@@ -100,15 +100,15 @@ class _Cell:
         yield Text(shown, style, no_wrap=True, overflow="ellipsis")
 
 
-def _drawn(table: tables.Table, width: int) -> Table:
+def drawn(table: tables.Table, width: int) -> Table:
     shown = [index for index, heading in enumerate(table.headings) if width >= ROOMY_WIDTH or not heading.spare]
-    drawn = Table(box=None, pad_edge=False, header_style=FAINT)
+    grid = Table(box=None, pad_edge=False, header_style=FAINT)
     for index in shown:
         heading = table.headings[index]
         is_figure = heading.holds == "figure"
         title = Text(heading.title.upper(), no_wrap=True)
-        drawn.add_column(title, justify="right" if is_figure else "left", no_wrap=is_figure)
+        grid.add_column(title, justify="right" if is_figure else "left", no_wrap=is_figure)
     for line in table.lines:
         cells = (_Cell(printable(line.cells[index]), table.headings[index]) for index in shown)
-        drawn.add_row(*cells, style=FAINT if line.expected else None)
-    return drawn
+        grid.add_row(*cells, style=FAINT if line.expected else None)
+    return grid
