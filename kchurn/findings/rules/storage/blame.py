@@ -1,0 +1,126 @@
+"""Who writes the resource that fills the database, where, and what to do about it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kchurn.evidence.evidence import Evidence
+from kchurn.evidence.storage import Reading, Tally
+from kchurn.findings import naming
+from kchurn.findings.rules.storage.flows import tallies_over
+from kchurn.findings.rules.storage.forecast import Culprit
+from kchurn.model.changes import Writer
+from kchurn.model.resources import SECRETS, ObjectKey
+from kchurn.model.storage import GrowsBy
+from kchurn.model.wording import count, size
+
+SEEN_SHARE = 0.5  # of the resource's writes; a watch of one namespace may see only bystanders
+NAMED_SHARE = 0.3  # of the growth, for a writer to be named
+PLACE_SHARE = 0.8  # and for a namespace
+
+_GIVE_BACK = (
+    "The file shrinks only when etcd is defragmented, and once it has refused writes its alarm must be cleared "
+    "(`etcdctl defrag`, `etcdctl alarm disarm`); on a managed cluster, that is the provider's job."
+)
+_FIXES: dict[GrowsBy, str] = {
+    "more-objects": "Unless this is an import that will end in time, stop the creator (scale it to zero, or cap it "
+    "with a ResourceQuota on the count), then delete what piled up, in batches.",
+    "larger-objects": "Have the writer trim what it appends, or keep it outside the API. Each write stores the whole "
+    "object again, so deleting other objects will not help.",
+    "old-revisions": "Each write stores the whole object again, and etcd keeps five to ten minutes of them. Have the "
+    "writer write less often, or move the part that changes to a small object; deleting objects will not help. If it "
+    "has gone on for longer, check that compaction runs (kube-apiserver's --etcd-compaction-interval).",
+}
+_NO_CULPRIT = (
+    "No one resource accounts for it in the writes that kchurn can see. The Storage view ranks resources by size and "
+    "growth: stop what adds to the largest, and delete what is not needed."
+)
+
+
+class Blame(NamedTuple):
+    clause: str = ""  # for the summary
+    advice: str = f"{_NO_CULPRIT} {_GIVE_BACK}"
+    grows_by: GrowsBy | None = None
+    writers: Sequence[Writer] = ()
+    objects: Sequence[ObjectKey] = ()
+
+
+def blame_of(evidence: Evidence, culprit: Culprit | None, readings: Sequence[Reading]) -> Blame:
+    if not culprit:
+        return Blame()
+    grows_by = culprit.flow.grows_by or "old-revisions"
+    tallies = {origin: tally for origin, tally in tallies_over(readings).items() if origin[0] == culprit.resource}
+    minutes = (readings[-1].time - readings[0].time) / 60
+    seen_writes = sum(tally.creates + tally.updates for tally in tallies.values())
+    if seen_writes / minutes < SEEN_SHARE * culprit.flow.writes:
+        advice = f"{_FIXES[grows_by]} {_how_to_see(evidence, culprit.resource, grows_by)} {_GIVE_BACK}"
+        return Blame(_clause(culprit, grows_by, [], None), advice, grows_by)
+
+    by_writer: Counter[str] = Counter()
+    by_namespace: Counter[str] = Counter()
+    for (_, namespace, writer), tally in tallies.items():
+        by_writer[str(writer)] += _part(tally, grows_by)
+        by_namespace[namespace or ""] += _part(tally, grows_by)
+    names = _with_share(by_writer, NAMED_SHARE)
+    writers = naming.known_writers(writer for name in names for _, _, writer in tallies if str(writer) == name)
+    namespace = next(iter(_with_share(by_namespace, PLACE_SHARE)), None)
+    return Blame(
+        clause=_clause(culprit, grows_by, writers, namespace),
+        advice=f"{_FIXES[grows_by]} {_GIVE_BACK}",
+        grows_by=grows_by,
+        writers=writers,
+        objects=_examples(readings, culprit.resource, names),
+    )
+
+
+def _part(tally: Tally, grows_by: GrowsBy) -> int:
+    """In bytes, or where only metadata was seen, in writes."""
+    match grows_by:
+        case "more-objects":
+            return tally.piled_bytes or tally.creates - tally.deletes
+        case "larger-objects":
+            return tally.grown_bytes
+        case "old-revisions":
+            return tally.written_bytes or tally.creates + tally.updates
+
+
+def _with_share(parts: Counter[str], least_share: float) -> list[str]:
+    adding = +parts
+    return [name for name, part in adding.most_common() if part >= least_share * adding.total()]
+
+
+def _examples(readings: Sequence[Reading], resource: str, writers: Sequence[str]) -> list[ObjectKey]:
+    """The objects of those writers' largest writes."""
+    tallies = [
+        tally
+        for reading in reversed(readings[1:])
+        for (written, _, writer), tally in reading.tallies.items()
+        if written == resource and str(writer) in writers
+    ]
+    tallies.sort(key=lambda tally: -tally.example_bytes)
+    return list(dict.fromkeys(tally.example for tally in tallies if tally.example))
+
+
+def _clause(culprit: Culprit, grows_by: GrowsBy, writers: Sequence[Writer], namespace: str | None) -> str:
+    flow = culprit.flow
+    what = f"{culprit.resource} in {namespace}" if namespace else culprit.resource
+    by = f" by {naming.who(writers)}" if writers else ""
+    match grows_by:
+        case "more-objects":
+            created = f", created{by}" if writers else ""
+            each = size(flow.piled_bytes / flow.net_objects)
+            return f"{what} pile up{created} ({count(flow.net_objects, 'object')} of about {each} a minute)"
+        case "larger-objects":
+            return f"{what} are made ever larger{by} ({size(flow.grown_bytes)} a minute)"
+        case "old-revisions":
+            return f"{what} are rewritten{by}, leaving {size(flow.revision_bytes)} of old revisions a minute"
+
+
+def _how_to_see(evidence: Evidence, resource: str, grows_by: GrowsBy) -> str:
+    flag = "--secrets metadata" if resource == SECRETS else f"-r {resource}"
+    if evidence.started.namespaces or evidence.started.selector:
+        flag = f"-A {flag}"
+    unknown = "name no writer"
+    if grows_by == "old-revisions":
+        unknown += ", and cannot tell whether the objects also get larger"
+    return f"Metrics {unknown}: run kchurn with `{flag}` to see who and where, or with --sample-requests."

@@ -1,0 +1,190 @@
+"""etcd's database is heading for its quota, or has reached it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from kchurn.evidence.evidence import Evidence
+from kchurn.evidence.storage import Reading, StorageHistory
+from kchurn.findings import naming
+from kchurn.findings.result import Result
+from kchurn.findings.rhythm import PATIENCE
+from kchurn.findings.rule import Rule, Rules
+from kchurn.findings.rules.storage import trend
+from kchurn.findings.rules.storage.blame import blame_of
+from kchurn.findings.rules.storage.flows import comparable_scrapes, counted_between
+from kchurn.findings.rules.storage.forecast import (
+    PAST_COMPACTION_SECONDS,
+    Culprit,
+    Forecast,
+    explaining_flows,
+    forecast_of,
+    most_written,
+)
+from kchurn.findings.rules.storage.quota import Quota, quota_of
+from kchurn.model.findings import FindingCost
+from kchurn.model.resources import ObjectKey
+from kchurn.model.storage import GrowsBy
+from kchurn.model.wording import duration, size
+
+REACH = 200  # a minute's growth speaks for three hours, and an hour's for a week
+CRITICAL_SECONDS = 3600  # until the quota
+NEAR_SHARE = 0.9  # of the quota
+FULL_SHARE = 0.98
+LEAST_FAILED_WRITES = 3
+FAILED_SHARE = 0.9  # of the writes since the scrape before
+SHORTEST_LASTS_SECONDS = 75  # through one missed scrape
+
+_DATABASE = ObjectKey("etcd", None, "*")
+# The other findings that tell of the same writes.
+_FACET_OF: dict[GrowsBy | None, tuple[str, ...]] = {
+    "more-objects": ("runaway", "event-flood", "unwatched-writes"),
+    "larger-objects": ("growth",),
+    "old-revisions": ("unwatched-writes",),
+    None: (),
+}
+
+
+def check(evidence: Evidence, history: StorageHistory) -> Iterator[Result]:
+    latest = history.latest
+    if not latest or not latest.size_bytes:
+        return
+    quota = quota_of(evidence.started, latest.size_bytes)
+    used = latest.size_bytes / quota.bytes if quota.bytes else 0
+    recent = [reading for reading in history.readings if latest.time - reading.time <= PAST_COMPACTION_SECONDS]
+    is_refusing = _is_refusing(recent) and (used >= NEAR_SHARE or _has_grown(recent))
+    forecast = forecast_of(evidence)
+    if forecast and forecast.seconds_to_quota <= REACH * forecast.trend.seconds and not is_refusing:
+        yield _filling(evidence, forecast, quota, used=used)
+        return
+    is_near = used >= NEAR_SHARE and not quota.assumed
+    if is_refusing or is_near:
+        yield _full(evidence, recent, quota, used=used, is_refusing=is_refusing)
+    if is_refusing or is_near or trend.has_stopped(trend.points_of(recent)):
+        yield _forecast_withdrawn(latest.time)
+
+
+def _is_refusing(readings: Sequence[Reading]) -> bool:
+    scrapes = comparable_scrapes(readings)
+    earlier = [scrape for scrape in scrapes if scrapes[-1].time - scrape.time >= trend.STEP_SECONDS[0]]
+    if not earlier:
+        return False
+    first = earlier[-1]
+    last = scrapes[-1]
+    assert first.sample and last.sample
+    failed = last.sample.failed_writes - first.sample.failed_writes
+    stored = sum(counters.creates + counters.updates for counters in counted_between(first, last).values())
+    return failed >= max(LEAST_FAILED_WRITES, FAILED_SHARE * (failed + stored))
+
+
+def _has_grown(readings: Sequence[Reading]) -> bool:
+    """Whether the file grew steadily at some time. Otherwise writes that fail are no sign of a full database."""
+    points = trend.points_of(readings)
+    return any(trend.steady_trend(points[:end]) for end in range(len(points), 0, -1))
+
+
+def _filling(evidence: Evidence, forecast: Forecast, quota: Quota, *, used: float) -> Result:
+    left_seconds = forecast.seconds_to_quota
+    growth_bytes = forecast.bytes_per_second * 60
+    is_near = left_seconds <= CRITICAL_SECONDS or used >= NEAR_SHARE
+    result = _result(
+        evidence,
+        forecast.readings,
+        forecast.culprit,
+        quota,
+        state=f"etcd ({size(forecast.trend.end.size_bytes)}) grows {size(growth_bytes)} a minute and would meet "
+        f"{_quota_text(quota)} in {duration(left_seconds)}",
+        details={"growth_bytes_per_minute": round(growth_bytes), "seconds_to_quota": round(left_seconds)},
+    )
+    result = replace(
+        result,
+        cost=FindingCost(growth_bytes_per_minute=growth_bytes),
+        at_least="critical" if is_near and not quota.assumed else "warning",
+        covers=frozenset([_DATABASE]),
+    )
+    return result.may_be_finite(result.last + result.lasts_seconds)
+
+
+def _full(evidence: Evidence, readings: Sequence[Reading], quota: Quota, *, used: float, is_refusing: bool) -> Result:
+    points = trend.points_of(readings)
+    size_bytes = points[-1].size_bytes
+    has_grown = size_bytes - points[0].size_bytes >= trend.LEAST_BYTES
+    culprit = most_written(explaining_flows(evidence, readings)) if has_grown else None
+    if not is_refusing:
+        state = f"etcd's file ({size(size_bytes)}) takes {used:.0%} of {_quota_text(quota)}"
+    elif used >= NEAR_SHARE:
+        state = f"etcd ({size(size_bytes)}) has met {_quota_text(quota)} and refuses writes"
+    else:
+        state = f"etcd grew to {size(size_bytes)} and then began to refuse writes, so that may be its quota"
+    result = _result(evidence, readings, culprit, quota, state=state, details={"refuses_writes": is_refusing})
+    is_full = used >= FULL_SHARE or (is_refusing and used >= NEAR_SHARE)
+    return replace(
+        result,
+        cause="full",
+        at_least="critical" if is_full else "warning",
+        first=result.last,
+        stands_in_for=None if is_refusing else _DATABASE,
+    )
+
+
+def _result(
+    evidence: Evidence,
+    readings: Sequence[Reading],
+    culprit: Culprit | None,
+    quota: Quota,
+    *,
+    state: str,
+    details: dict[str, Any],
+) -> Result:
+    blame = blame_of(evidence, culprit, readings)
+    last = readings[-1]
+    step_seconds = last.time - readings[-2:][0].time
+    figures = {"size_bytes": last.size_bytes, "quota_bytes": quota.bytes, "quota_assumed": quota.assumed, **details}
+    if culprit:
+        figures |= {"resource": culprit.resource, "grows_by": blame.grows_by, "share": round(culprit.share, 2)}
+    if culprit and not blame.objects:  # so that samples of requests, or a followed log, can name the client
+        figures["source"] = "metrics"
+        figures["verb"] = "create" if blame.grows_by == "more-objects" else "update"
+    if quota.assumed and quota.bytes:
+        figures["assumption"] = f"etcd's quota is {size(quota.bytes)}. No API tells it: give it with --etcd-quota."
+    return Result(
+        cause="filling",
+        subject=_DATABASE,
+        cost=FindingCost(),
+        progress="unclear",
+        summary=f"{state}: {blame.clause}" if blame.clause else state,
+        advice=blame.advice,
+        evidence=figures,
+        objects=blame.objects,
+        resource=culprit.resource if culprit else None,
+        writers=naming.writer_names(blame.writers),
+        first=readings[0].time,
+        last=last.time,
+        lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * step_seconds),
+        facet_of=_FACET_OF[blame.grows_by],
+    )
+
+
+def _forecast_withdrawn(now: float) -> Result:
+    """It takes the place of any forecast, and is dropped at once: the growth was finite, or has met the quota."""
+    over = Result(
+        cause="filling",
+        subject=_DATABASE,
+        cost=FindingCost(),
+        progress="work",
+        summary="",
+        advice="",
+        objects=(),
+        first=now,
+        last=now,
+        lasts_seconds=0,
+    )
+    return over.may_be_finite(settles_at=0)
+
+
+def _quota_text(quota: Quota) -> str:
+    whose = "an assumed" if quota.assumed else "its"
+    return f"{whose} {size(quota.bytes or 0)} quota"
+
+
+RULES: Rules = [Rule(pattern="etcd-filling", looks_at=StorageHistory, check=check)]

@@ -1,0 +1,96 @@
+"""Whether the database's file is growing steadily, and since when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from kchurn.evidence.storage import Reading
+
+# A fast leak shows from one scrape to the next. A slow one first fills the pages that each compaction frees, so it
+# shows only from one compaction to the next. Each is a little under its period, as scrapes come late.
+STEP_SECONDS = (8, 25, 290)
+LEAST_STEPS = 3  # one burst may straddle a scrape, and so show in two
+LEAST_SECONDS = 45
+LEAST_BYTES = 1_000_000
+SLOWEST_STEP = 0.4  # of the newest step's pace; the trend began after any that was slower
+SLOWEST_NEWEST_STEP = 0.6  # of the whole trend's pace; the file grows in lumps, so steps differ by a third
+STOPPED = 0.25  # of the pace of the steps before
+FALL_SHARE = 0.01  # any member of etcd may answer, and their files differ a little
+
+
+class Point(NamedTuple):
+    time: float
+    size_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trend:
+    """Steady growth, up to the last scrape."""
+
+    start: Point
+    end: Point
+    bytes_per_second: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end.time - self.start.time
+
+
+def points_of(readings: Sequence[Reading]) -> list[Point]:
+    return [Point(reading.time, reading.size_bytes) for reading in readings if reading.size_bytes]
+
+
+def pace(start: Point, end: Point) -> float:
+    """In bytes a second."""
+    return (end.size_bytes - start.size_bytes) / (end.time - start.time)
+
+
+def steady_trend(points: Sequence[Point]) -> Trend | None:
+    """At the finest step at which there is one."""
+    rising = _since_last_fall(points)
+    trends = (_trend(_thinned(rising, seconds)) for seconds in STEP_SECONDS)
+    return next(filter(None, trends), None)
+
+
+def has_stopped(points: Sequence[Point]) -> bool:
+    """Whether the newest step has all but ended the growth of those before it."""
+    steps = _thinned(points, STEP_SECONDS[0])[-LEAST_STEPS - 2 :]
+    if len(steps) < LEAST_STEPS:
+        return False
+    return pace(steps[-2], steps[-1]) < STOPPED * max(pace(steps[0], steps[-2]), 0)
+
+
+def _since_last_fall(points: Sequence[Point]) -> Sequence[Point]:
+    """Otherwise steps as long as a sawtooth's period could pass for a slope."""
+    for place in range(len(points) - 1, 0, -1):
+        if points[place].size_bytes < (1 - FALL_SHARE) * points[place - 1].size_bytes:
+            return points[place:]
+    return points
+
+
+def _thinned(points: Sequence[Point], step_seconds: float) -> list[Point]:
+    """The newest, and earlier ones at least a step apart."""
+    kept: list[Point] = []
+    for point in reversed(points):
+        if not kept or kept[-1].time - point.time >= step_seconds:
+            kept.append(point)
+    return kept[::-1]
+
+
+def _trend(points: Sequence[Point]) -> Trend | None:
+    paces = [pace(start, end) for start, end in pairwise(points)]
+    if not paces or paces[-1] <= 0:
+        return None
+    steps = 1
+    while steps < len(paces) and paces[-steps - 1] >= SLOWEST_STEP * paces[-1]:
+        steps += 1
+    steady = points[-steps - 1 :]
+    start = steady[0]
+    end = steady[-1]
+    if steps < LEAST_STEPS or end.time - start.time < LEAST_SECONDS:
+        return None
+    if end.size_bytes - start.size_bytes < LEAST_BYTES or paces[-1] < SLOWEST_NEWEST_STEP * pace(start, end):
+        return None
+    # The growth may have begun late in the first step.
+    return Trend(start=start, end=end, bytes_per_second=pace(steady[1], end))
