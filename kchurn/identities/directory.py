@@ -24,6 +24,7 @@ MAX_IDENTITIES = 10
 MAX_PODS = 20
 
 _VERBS = {"update": ("update", "patch"), "create": ("create",), "delete": ("delete",)}
+_PROVED_BY_TIME = ("expensive-reads", "throttled")  # their rules name the client whose requests took the time
 _ShapeTest = Callable[[Shape], bool]
 
 
@@ -102,6 +103,8 @@ class Directory:
         return self._writers(cited, by_writer=by_writer, of_fields=of_fields)
 
     def of_finding(self, finding: Finding, writers: list[Witnessed]) -> list[Identity]:
+        if finding.pattern in _PROVED_BY_TIME:
+            return [self._slow_client(finding, user) for user in finding.writers[:MAX_IDENTITIES]]
         if finding.evidence.get("source") == "metrics":
             return self._askers(finding)
         # A followed log signs no write, so there a writer that is called like a user is only a manager.
@@ -174,6 +177,11 @@ class Directory:
             where = "seen in flight" if one.basis == "sampled" else "in the audit log"
             identities.append(self.identity(one.basis, one.user, one.pods, f"{requests} for {what} {where}"))
         return identities
+
+    def _slow_client(self, finding: Finding, user: str) -> Identity:
+        if finding.evidence.get("client_from") == "sampled":
+            return self.identity("sampled", user, (), "its requests took most of the time in samples")
+        return self.identity("audit", user, self._logged_pods.get(user, ()), "an audit log has its requests")
 
     def _askers(self, finding: Finding) -> list[Identity]:
         askers = proof.askers(self._witness.seen(), finding, self._evidence)

@@ -38,7 +38,7 @@ def _client(user: str, targets: Counter[_Target], directory: Directory, *, secon
         pods=identity.pods,
         images=identity.images,
         hits=targets.total(),
-        server_seconds=round(targets.total() * seconds_a_hit, 2),
+        server_seconds=round((targets.total() - verbs["watch"]) * seconds_a_hit, 2),  # a watch mostly waits
         verbs=dict(verbs.most_common()),
         targets=[SampledTarget(*target, hits) for target, hits in targets.most_common(LISTED_TARGETS)],
     )

@@ -14,16 +14,30 @@ exempt,            t1,         kchurn,   get,    {in_flight.PATH}, ,  ,     ,   
 workload-low,      t2,         tagger,   patch,  /apis/apps/v1/namespaces/shop/deployments/web/scale, shop, web, v1, deployments, scale
 workload-low,      t3,         lister,   list,   /api/v1/pods, ,     ,     v1,         pods,     
 workload-low,      t4,         odd,      get,    /api/v1/nodes/a, b, ,     a, b,  v1,  nodes,    
+exempt,            t5,         kchurn,   get,    /metrics, ,         ,     ,    ,         
+workload-low,      t6,         scraper,  get,    /metrics, ,         ,     ,    ,         
 """  # noqa: E501, W291
 
 
 def test_requests_in_flight_are_read_by_column_without_samplers_or_rows_that_a_name_has_broken():
     assert in_flight.parse(TABLE) == [
-        ("t2", "tagger", "patch", "deployments.apps", "scale", "shop", "web"),
-        ("t3", "lister", "list", "pods", None, None, None),
+        in_flight.InFlight("t2", "tagger", "patch", "deployments.apps", "scale", "shop", "web", "workload-low"),
+        in_flight.InFlight("t3", "lister", "list", "pods", None, None, None, "workload-low"),
+        in_flight.InFlight("t6", "scraper", "get", "/metrics", None, None, None, "workload-low"),
     ]
     with pytest.raises(ValueError, match="not a table"):
         in_flight.parse("<html>")
+
+
+def test_a_request_that_waited_for_its_seats_is_the_same_request_once_it_runs():
+    head = "FlowSchemaName, InitialSeats, StartTime, ArriveTime, UserName, Verb, APIPath, "
+    head += "Namespace, Name, Resource, SubResource"
+    waiting, running = (
+        in_flight.parse(f"{head}\nservice-accounts, 10, {start}, t1, lister, list, /api/v1/pods, , , pods, ")[0]
+        for start in ("0001-01-01T00:00:00Z", "2026-01-01T00:00:00Z")
+    )
+    assert waiting == running and waiting.is_queued and not running.is_queued
+    assert (running.schema, running.seats) == ("service-accounts", 10)
 
 
 def test_a_file_is_followed_from_its_end_through_rotation_and_truncation(tmp_path):

@@ -1,7 +1,7 @@
 """Reads the API server's table of the requests that it has in flight."""
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from kchurn.model.resources import ALIASES, resource_name
 
@@ -10,9 +10,12 @@ PATH = "/debug/api_priority_and_fairness/dump_requests"
 _SEPARATOR = re.compile(", +")
 _COLUMNS = ("ArriveTime", "UserName", "Verb", "APIPath", "Namespace", "Name", "Resource", "SubResource")
 _GROUP = re.compile("/apis/([^/]+)/")
+_METRICS = "/metrics"
+_NOT_STARTED = "0001-01-01T00:00:00Z"
 
 
-class InFlight(NamedTuple):
+@dataclass(frozen=True)
+class InFlight:
     """One request. It is equal to itself in a later sample."""
 
     arrived: str  # to the nanosecond
@@ -22,24 +25,32 @@ class InFlight(NamedTuple):
     subresource: str | None
     namespace: str | None
     name: str | None
+    level: str | None = None  # its priority level
+    schema: str | None = None  # its flow schema
+    seats: int = 1
+    is_queued: bool = field(default=False, compare=False)
 
 
 def parse(table: str) -> list[InFlight]:
-    """Raises ValueError for anything but that table. Its columns differ between versions, so they go by name."""
+    """Raises ValueError for anything but that table. Its columns differ between versions, so they go by name.
+
+    The samples themselves are left out, and so are their user's scrapes of the metrics.
+    """
     head, *lines = table.split("\n")
     columns = _SEPARATOR.split(head.rstrip(", "))
     if not set(_COLUMNS) <= set(columns):
         raise ValueError("its answer is not a table of requests")
-    requests = []
+    rows = []
     for line in lines:
         cells = _SEPARATOR.split(line)
         # The server quotes nothing, so a comma or a line break in a name makes a row that cannot be trusted.
         if len(cells) != len(columns):
             continue
-        row = dict(zip(columns, cells, strict=True))
-        if row["APIPath"].startswith("/") and row["APIPath"] != PATH:
-            requests.append(_request(row))
-    return requests
+        rows.append(dict(zip(columns, cells, strict=True)))
+    samplers = {row["UserName"] for row in rows if row["APIPath"] == PATH}
+    own = {(user, path) for user in samplers for path in (PATH, _METRICS)}
+    others = (row for row in rows if (row["UserName"], row["APIPath"]) not in own)
+    return [_request(row) for row in others if row["APIPath"].startswith("/")]
 
 
 def _request(row: dict[str, str]) -> InFlight:
@@ -47,6 +58,7 @@ def _request(row: dict[str, str]) -> InFlight:
     if row["Resource"]:
         group = _GROUP.match(row["APIPath"])
         resource = resource_name(row["Resource"], group[1] if group else None)
+    seats = row.get("InitialSeats", "")
     return InFlight(
         arrived=row["ArriveTime"],
         user=row["UserName"],
@@ -55,4 +67,8 @@ def _request(row: dict[str, str]) -> InFlight:
         subresource=row["SubResource"].strip() or None,
         namespace=None if resource == "namespaces" else row["Namespace"] or None,
         name=row["Name"] or None,
+        level=row.get("PriorityLevelName"),
+        schema=row.get("FlowSchemaName"),
+        seats=max(int(seats), 1) if seats.isdecimal() else 1,
+        is_queued=row.get("StartTime") == _NOT_STARTED,
     )

@@ -91,6 +91,7 @@ class Sampler(Feed):
         for request in requests:
             self._first_seen.setdefault(request, round(began + took / 2, 6))
             self._hits[request] += 1
+            self._queued_hits[request] += request.is_queued
         if self._seconds >= BATCH_SECONDS:
             self._emit_batch()
         return gap - took
@@ -110,6 +111,7 @@ class Sampler(Feed):
         self._seconds = 0.0
         self._first_seen: dict[InFlight, float] = {}
         self._hits: Counter[InFlight] = Counter()
+        self._queued_hits: Counter[InFlight] = Counter()
 
     def _emit_batch(self) -> None:
         if not self._samples:
@@ -132,4 +134,8 @@ class Sampler(Feed):
             name=request.name,
             hits=self._hits[request],
             continued=request in self._previous,
+            level=request.level,
+            schema=request.schema,
+            seats=request.seats,
+            queued_hits=self._queued_hits[request],
         )
