@@ -89,6 +89,8 @@ def _mostly_stores_nothing(user: Witnessed) -> bool:
 def askers(seen: Seen, finding: Finding, evidence: Evidence) -> list[Witnessed]:
     """Those behind a finding from metrics, which know the resource and not the client."""
     verbs = _VERBS.get(finding.pattern) or (finding.evidence.get("verb"),)
+    if finding.pattern == "etcd-filling" and verbs == ("update",):
+        verbs = ("update", "patch")
     users: _Users = {}
     for key, sighting, amount in seen:
         if key.resource != finding.evidence.get("resource") or sighting.verb not in verbs:
@@ -113,7 +115,7 @@ def _fits(finding: Finding, key: ObjectKey, sighting: Sighting, evidence: Eviden
     is_refused = sighting.code and sighting.code >= FIRST_ERROR_CODE
     if finding.pattern == "rejected-writes" and sighting.code:
         return bool(is_refused)
-    if finding.pattern == "unwatched-writes":
+    if finding.pattern in ("unwatched-writes", "etcd-filling"):
         return not is_refused
     if finding.pattern in _VERBS:
         if is_refused or sighting.stored:

@@ -67,7 +67,8 @@ class Cluster(Simulation):
         owner = make("ReplicaSet", "ops", f"{name}-7d9c", meta={"uid": name})
         spec = objects.pod_spec() | {"serviceAccountName": name}
         labels = {"pod-template-hash": "7d9c"}
-        self.create(make("Pod", "ops", f"{name}-1", owner=owner, labels=labels, spec=spec, status={"phase": phase}))
+        status = {"phase": phase}
+        self.create(make("Pod", "ops", f"{name}-7d9c-x2k4p", owner=owner, labels=labels, spec=spec, status=status))
 
     def heartbeat_report(self, manager="kopf"):
         self.begin()

@@ -1,0 +1,121 @@
+"""What puts one permitted workload before the others, and which built-in controller a field belongs to."""
+
+import pytest
+
+from kchurn.identities import survey
+from kchurn.model import events
+from kchurn.model.resources import DEPLOYMENTS, ObjectKey
+from tests.identities.test_identities import Cluster, names, user
+from tests.support import objects
+from tests.support.live import row
+from tests.support.objects import make
+from tests.support.simulation import Simulation
+
+ANYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
+
+
+def among_equals():
+    """The one that a clue should point to is last in the alphabet."""
+    cluster = Cluster()
+    for name in ("alpha", "beta", "zeta"):
+        cluster.operator(name, **ANYTHING)
+    return cluster
+
+
+def candidates(cluster, manifest, manager="manager", subresource=None):
+    cluster.create(manifest)
+    cluster.begin()
+    cluster.patch(manifest, {"metadata": {"annotations": {"a": "1"}}}, manager, subresource)
+    return row(cluster.report(), manifest["metadata"]["name"], objects.resource_of(manifest)).writers[0].identities
+
+
+ZETA = make("Deployment", "ops", "zeta", meta={"uid": "z"})
+
+
+@pytest.mark.parametrize(
+    ("manifest", "why"),
+    [
+        (make("Lease", "ops", "x", spec={"holderIdentity": "zeta-7d9c-x2k4p_0b1c"}), "names its pod"),
+        (make("Lease", "ops", "x", spec={"holderIdentity": "zeta-7d9c-other_0b1c"}), "names its pod"),
+        (make("Event", "shop", "x", reportingInstance="zeta-7d9c-x2k4p"), "names its pod"),
+        (make("Event", "shop", "x", reportingInstance="reporter-zeta-7d9c-x2k4p"), "names its pod"),
+        (make("ConfigMap", "ops", "x", owner=ZETA), "it owns the object"),
+        (make("ConfigMap", "shop", "x", labels={"app.kubernetes.io/managed-by": "Zeta"}), "labels name it"),
+    ],
+    ids=["holder", "holder that was not read", "event", "event with a prefix", "owner", "label"],
+)
+def test_what_an_object_says_of_its_keeper_decides_among_equal_rights(manifest, why):
+    cluster = among_equals()
+    cluster.create(ZETA)
+    first, second, _ = candidates(cluster, manifest)
+    assert (first.basis, first.name) == ("inferred", "ops/zeta") and why in first.why
+    assert "fit equally" not in first.why and "2 workloads fit equally" in second.why
+
+
+@pytest.mark.parametrize("holder", ["", "zeta", "zeta-1", "zeta-0000-x2k4p"])
+def test_a_holder_that_is_no_pod_of_theirs_points_to_none(holder):
+    found = candidates(among_equals(), make("Lease", "ops", "x", spec={"holderIdentity": holder}))
+    assert "3 workloads fit equally" in found[0].why
+
+
+def test_a_leases_holder_outweighs_narrow_rights():
+    cluster = among_equals()
+    cluster.operator("narrow", apiGroups=["coordination.k8s.io"], resources=["leases"], resourceNames=["x"])
+    found = candidates(cluster, make("Lease", "ops", "x", spec={"holderIdentity": "zeta-7d9c-x2k4p"}))
+    assert [one.name for one in found[:2]] == ["ops/zeta", "ops/narrow"]
+
+
+def test_a_right_to_every_status_is_not_narrow():
+    cluster = Cluster()
+    cluster.operator("all-statuses", apiGroups=["*"], resources=["*/status"])
+    cluster.operator("widgets", apiGroups=["example.io"], resources=["widgets/status"])
+    found = candidates(cluster, make("Widget", "shop", "x"), subresource="status")
+    assert [one.name for one in found] == ["ops/widgets", "ops/all-statuses"] and "equally" not in found[0].why
+
+
+def test_past_the_limit_of_pods_the_candidates_say_that_some_are_missing(monkeypatch):
+    monkeypatch.setattr(survey, "MAX_READ_PODS", 2)
+    found = candidates(among_equals(), make("ConfigMap", "shop", "x"))
+    assert len(found) == 2 and all("were not looked at" in one.why for one in found)
+
+
+def test_rights_that_are_read_while_the_screen_is_open_show_at_once():
+    cluster = Simulation(healthy=False, window_seconds=300)
+    config = cluster.create(make("ConfigMap", "shop", "x"))
+    cluster.begin()
+    cluster.patch(config, {"data": {"a": "1"}}, "manager")
+
+    def shown():
+        detail = cluster.snapshot(report=False, detail=ObjectKey("configmaps", "shop", "x")).detail
+        return names(detail.row.writers[0].identities)
+
+    assert shown() == []
+    workload = events.Workload(ObjectKey(DEPLOYMENTS, "ops", "tagger"), ("tagger-1",), ())
+    grant = events.Grant("tagger", None, events.RoleRule(("patch",), ("",), ("configmaps",), ()), (user("tagger"),))
+    cluster.feed(events.AccountFound(cluster.now, user("tagger"), (workload,)))
+    cluster.feed(events.RightsRead(cluster.now, "configmaps", "shop", (grant,)))
+    assert shown() == [("inferred", "ops/tagger")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "patch", "controllers"),
+    [
+        ("Node", {"spec": {"taints": [{"key": "node.kubernetes.io/unreachable"}]}}, ["node-controller"]),
+        ("Node", {"status": {"volumesAttached": [{"name": "a"}]}}, ["attachdetach-controller"]),
+        ("Node", {"metadata": {"annotations": {"node.alpha.kubernetes.io/ttl": "15"}}}, ["ttl-controller"]),
+        ("Node", {"spec": {"somethingNew": 1}}, []),
+        ("PersistentVolume", {"spec": {"claimRef": {"name": "a"}}}, ["persistent-volume-binder"]),
+        (
+            "PersistentVolumeClaim",
+            {"metadata": {"finalizers": ["kubernetes.io/pvc-protection"]}, "spec": {"volumeName": "a"}},
+            ["persistent-volume-binder", "pvc-protection-controller"],
+        ),
+    ],
+)
+def test_a_built_in_controller_is_named_by_the_field_that_it_writes(kind, patch, controllers):
+    cluster = Cluster()
+    stored = cluster.create(make(kind, None, "x", spec={"a": 1}, status={"a": 1}))
+    cluster.begin()
+    cluster.patch(stored, patch, "kube-controller-manager", "status" if "status" in patch else None)
+    found = row(cluster.report(), "x").writers[0].identities
+    assert sorted(one.user.rpartition(":")[2] for one in found) == controllers
