@@ -1,5 +1,7 @@
 """Requests to the API server, as an audit log gives them."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from kchurn.model.changes import Action
@@ -55,3 +57,12 @@ class LoggedWrite(Event, frozen=True, tag="logged-write"):
     """A request that stands in for the watch event which nobody saw."""
 
     request: Request
+
+
+class RequestBatch(Event, frozen=True, tag="request-batch"):
+    """Requests with no body and no tick between them, oldest first. It has the time of the last.
+
+    It means what each would as a Request, followed by a LoggedWrite if it has an action, and is far cheaper to count.
+    """
+
+    requests: Sequence[Request]

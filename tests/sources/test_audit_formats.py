@@ -278,7 +278,10 @@ def test_each_request_counts_once_whatever_its_stages(read):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_answer(read, form):
     snapshot = read(FORMS[form](sample()))
-    assert essence(snapshot) == essence(read(jsonl(sample())))
+    native = sample()
+    if form.startswith("gke"):  # its entries have one time, and so no server time
+        native = [event | {"stageTimestamp": None} for event in native]
+    assert essence(snapshot) == essence(read(jsonl(native)))
     assert snapshot.coverage.complete
 
 
