@@ -40,6 +40,7 @@ SELECTION = section(
     Flag("--metadata-only", "Fetch only metadata: the lightest mode.", is_flag=True),
     Flag("--no-metrics", "Do not read the API server's metrics.", is_flag=True),
     Flag("--kube-proxy", "The kube-proxy that runs, or none, if it cannot be found.", type=values.KUBE_PROXY),
+    Flag("--etcd-quota", "etcd's size limit, in place of the assumed one.", type=values.QUOTA),
     Flag("--list-budget", "The most to list at the start.", type=values.SIZE, default="200MB", show_default=True),
     Flag(
         "--max-memory", "Drop cold history to stay under this.", type=values.MEMORY, default="1GiB", show_default=True

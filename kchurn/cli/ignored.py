@@ -33,6 +33,8 @@ def describe(ctx: Context, command: str) -> str | None:
 def _without_effect(command: str, given: Given) -> Iterator[tuple[Collection[str], str]]:
     """Flags that would do nothing in this run, and why."""
     yield from _for_command(command, given)
+    if given["no_metrics"] or (given["audit_log"] and not given["recording"]):
+        yield ["--etcd-quota"], "only the API server's metrics have etcd's size"
     if given["recording"] or given["audit_log"] or given["demo"]:
         yield from _for_files(command, given)
     elif given["metadata_only"]:
@@ -51,10 +53,11 @@ def _for_command(command: str, given: Given) -> Iterator[tuple[Collection[str], 
         case "record":
             yield ["--ignore-field"], "a recording keeps every field: give it when you replay"
             if given["recording"]:
-                yield ["--kube-proxy", "--max-memory"], "a cut is only copied: give it when you replay"
+                yield ["--kube-proxy", "--etcd-quota", "--max-memory"], "a cut is only copied: give it when you replay"
         case "tail":
             yield ["--kube-proxy"], "tail shows no costs"
         case "rbac":
+            yield ["--etcd-quota"], "no effect on roles"
             yield ["--selector", "--ignore-field", "--list-budget", "--max-memory", "--redact"], "no effect on roles"
 
 

@@ -24,6 +24,7 @@ def settings_from(given: Given) -> Settings:
         window_seconds=window_seconds and max(window_seconds, SHORTEST_WINDOW_SECONDS),
         max_memory_bytes=given["max_memory"],
         kube_proxy=given["kube_proxy"],
+        etcd_quota_bytes=given["etcd_quota"],
         sample_requests=given["sample_requests"],
         followed_logs=_followed_logs(given),
         redact=given["redact"],

@@ -17,6 +17,7 @@ MAX_SECONDS = 10 * 366 * DAY_SECONDS  # as good as for ever, and far from what t
 MAX_ROWS = sys.maxsize  # the longest that a list can be
 MAX_PORT = 65535
 SMALLEST_RECORDING_BYTES = 4000  # its header, its first events and its ending
+SMALLEST_QUOTA_BYTES = 1_000_000  # less is a size whose unit was forgotten
 SMALLEST_MEMORY_BYTES = 64 * MIB  # about what Python and the libraries take with nothing to hold
 
 _BYTES_IN = {
@@ -178,6 +179,7 @@ DURATION = Parsed("duration", _positive_seconds, "a duration above zero and unde
 DURATION_OR_ZERO = Parsed("duration", seconds, "a duration under ten years, such as 90, 90s or 1m30s")
 SIZE = Parsed("size", size_bytes, "a size such as 200MB or 1GiB")
 FILE_SIZE = Parsed("size", _size_of_at_least(SMALLEST_RECORDING_BYTES), "a size of at least 4KB, such as 200MB or 1GiB")
+QUOTA = Parsed("size", _size_of_at_least(SMALLEST_QUOTA_BYTES), "a size of at least 1MB, such as 8GiB")
 MEMORY = Parsed("size", _size_of_at_least(SMALLEST_MEMORY_BYTES), "a size of at least 64MiB, such as 512MiB or 2GiB")
 ROWS = Parsed("n", _rows, "a number of rows, such as 20 or 1000000")
 RATE = Parsed("rate", _rate, "a number of writes a minute")

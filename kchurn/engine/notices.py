@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kchurn.engine.pipeline import Pipeline
+from kchurn.engine.storage import storage_notices
 from kchurn.model.events import Impact, Notice
 from kchurn.model.resources import ObjectKey
 
@@ -28,6 +29,7 @@ def _of_memory(pipeline: Pipeline) -> Iterator[Notice]:
 def _of_state(pipeline: Pipeline) -> Iterator[Notice]:
     evidence = pipeline.evidence
     yield from pipeline.interruptions.notices(pipeline.counts.start, evidence.now)
+    yield from storage_notices(evidence)
     target = evidence.started.target
     if target and _is_absent(pipeline, target):
         yield Notice(evidence.now, "absent", f"{evidence.describe(target)} was not found.", Impact.ABSENT)

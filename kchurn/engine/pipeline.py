@@ -141,7 +141,8 @@ class Pipeline:
         earlier = self.evidence.started
         if is_later_run and earlier.time and not earlier.redacted:
             event = structs.replace(event, redacted=False)  # the earlier run's values are still shown
-        self._intake.set_source(event)
+        quota_bytes = self.settings.etcd_quota_bytes or event.etcd_quota_bytes
+        self._intake.set_source(structs.replace(event, etcd_quota_bytes=quota_bytes))
         release = parse_release(event.server_version)
         self.tracker.by_label = bool(event.selector)
         self.tracker.times_move = not release or release.is_from(ENTRY_TIMES_MOVE_FROM)

@@ -12,6 +12,7 @@ from kchurn.engine import detail
 from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.rows import RowBuilder
+from kchurn.engine.storage import storage_of
 from kchurn.findings.allowances import Allowances
 from kchurn.findings.merge import MergedFinding, unexpected_objects
 from kchurn.identities import naming, profile, targets
@@ -63,6 +64,7 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
         kube_proxy=rows.kube_proxy_figures(None),
         requests=requests.rates_from_metrics(evidence.metrics, query.request_sort),
         clients=None,
+        storage=storage_of(evidence, query, start=counts.start),
         sampling=requests.sampled_askers(profile.sampling(witness, directory), query.asked),
         loading=None if pipeline.counting else _progress(pipeline),
         detail=_detail(pipeline, query, ranking, rows, directory),

@@ -12,6 +12,7 @@ from kchurn.evidence.owners import Owners
 from kchurn.evidence.sampled_load import SampledLoad
 from kchurn.evidence.server_metrics import ServerMetrics
 from kchurn.evidence.service_routing import ServiceRouting
+from kchurn.evidence.storage import StorageHistory
 from kchurn.evidence.writer_timelines import WriterTimelines
 from kchurn.kube.catalogue import Catalogue
 from kchurn.kube.documents import Document
@@ -42,6 +43,7 @@ class Evidence:
     routing: ServiceRouting
     clients: Clients
     metrics: ServerMetrics
+    storage: StorageHistory
     sampled: SampledLoad
 
     def describe(self, key: ObjectKey) -> str:

@@ -17,6 +17,7 @@ from kchurn.evidence.recent import Recent
 from kchurn.evidence.sampled_load import SampledLoad
 from kchurn.evidence.server_metrics import ServerMetrics
 from kchurn.evidence.service_routing import ServiceRouting
+from kchurn.evidence.storage import StorageHistory
 from kchurn.evidence.writer_timelines import WriterTimelines
 from kchurn.kube.catalogue import Catalogue
 from kchurn.kube.documents import Document
@@ -63,6 +64,7 @@ class Intake:
             watches=Watches(),
             routing=ServiceRouting(),
             metrics=ServerMetrics(window_seconds),
+            storage=StorageHistory(),
             **self._empty_stores(catalogue),
         )
 
@@ -84,6 +86,7 @@ class Intake:
         self.evidence.watches.forget_gaps()
         self.evidence.routing.forget_changes()
         self.evidence.metrics.start_again(now)
+        self.evidence.storage.start_again(now)
 
     def interrupt(self) -> None:
         """Forgets what would be wrong after a gap: deletes in it were not seen, and the server counted on."""
@@ -110,6 +113,7 @@ class Intake:
         self.evidence.history.advance(self.evidence.now, kept)
         self.evidence.timelines.advance(self.evidence.now)
         self.evidence.lifecycles.advance(self.evidence.now)
+        self.evidence.storage.advance(self.evidence.now)
 
     def see_watch(self, event: WatchChanged) -> None:
         self.evidence.watches.see(event)
@@ -142,6 +146,8 @@ class Intake:
         resource = change.key.resource
         shape = change.shape
         history = evidence.history.add(change)
+        if evidence.watches.lines:  # a log alone tells nothing of what is stored
+            evidence.storage.add_write(change)
         if change.owner and document and history.writes == 1:
             evidence.owners.see_child(change.key, change.owner, document)
         if change.late or (shape.expected and resource in _ON_TIMERS):
@@ -194,7 +200,10 @@ class Intake:
         )
 
     def add_metrics(self, sample: MetricsSample) -> None:
-        self._tell(self.evidence.metrics.add(sample, counting=self._listener is not None))
+        self.evidence.storage.add_sample(sample)
+        self._tell(self.evidence.storage)
+        if not sample.extra:
+            self._tell(self.evidence.metrics.add(sample, counting=self._listener is not None))
 
     def add_samples(self, batch: RequestsSampled) -> None:
         self.evidence.sampled.add(batch)

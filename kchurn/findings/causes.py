@@ -11,13 +11,17 @@ from kchurn.findings.registry import PATTERNS
 from kchurn.model.findings import MAX_LISTED_OBJECTS, RANK, Finding
 from kchurn.model.resources import ObjectKey
 
+_Kind = tuple[str | None, str]  # of finding: a resource and a pattern
+
 
 def linked_and_ordered(merged: Sequence[MergedFinding]) -> list[MergedFinding]:
     """The most severe first, and among those by what their whole cause costs. Accepted ones come last."""
     causes: list[list[MergedFinding]] = []
-    by_mover: defaultdict[ObjectKey, list[list[MergedFinding]]] = defaultdict(list)
+    summed_up = {kind for one in merged for kind in _kinds_it_sums_up(one)}
+    by_mover: defaultdict[ObjectKey | _Kind, list[list[MergedFinding]]] = defaultdict(list)
     for one in sorted(merged, key=_claim_to_lead):
-        movers = _movers(one)
+        kinds = summed_up & {(one.finding.resource, one.finding.pattern)}
+        movers: list[ObjectKey | _Kind] = [*_movers(one), *kinds, *_kinds_it_sums_up(one)]
         nearby = (cause for key in movers for cause in by_mover[key])
         cause = next((cause for cause in nearby if _is_facet(one.finding, cause)), None)
         if cause is None:
@@ -44,6 +48,11 @@ def _claim_to_lead(one: MergedFinding) -> tuple[bool, int, int]:
 def _movers(one: MergedFinding) -> list[ObjectKey]:
     results = one.results[:MAX_LISTED_OBJECTS]
     return list(dict.fromkeys(key for _, result in results for key in result.moved[:MAX_LISTED_OBJECTS]))
+
+
+def _kinds_it_sums_up(one: MergedFinding) -> list[_Kind]:
+    """It is about a whole resource, so it needs no object in common with these."""
+    return [(one.finding.resource, pattern) for pattern in one.results[0].result.facet_of]
 
 
 def _is_facet(finding: Finding, cause: Sequence[MergedFinding]) -> bool:

@@ -18,9 +18,11 @@ from kchurn.findings.rules.fields import (
 from kchurn.findings.rules.kube_proxy import conntrack_scan, kube_proxy_sync
 from kchurn.findings.rules.lifecycle import crash_loop, event_flood, recreate_loop, runaway
 from kchurn.findings.rules.server import noop_writes, read_loop, rejected_writes, unwatched_writes
+from kchurn.findings.rules.storage import etcd_filling
 
 # The most telling first, as in docs/patterns.md. Of findings that share a cause and a severity, the first leads.
 RULES: Rules = (
+    *etcd_filling.RULES,
     *crash_loop.RULES,
     *conntrack_scan.RULES,
     *kube_proxy_sync.RULES,

@@ -85,6 +85,7 @@ class Result:
     status_only: bool = False
     stands_in_for: Hashable = None  # it is dropped once a result of its pattern `covers` this
     covers: frozenset[Hashable] = frozenset()
+    facet_of: tuple[str, ...] = ()  # patterns that share its cause, given the same resource and writer
 
     @property
     def severity(self) -> Severity:

@@ -11,6 +11,7 @@ from msgspec import Raw, Struct, structs
 
 from kchurn.model.resources import ObjectKey, Resource
 from kchurn.model.server_costs import ServerCosts
+from kchurn.model.storage import StorageSample
 
 WatchState = Literal["listing", "watching", "forbidden", "failing", "gone"]
 WatchDetail = Literal["full", "metadata", "sampled", "unlisted"]
@@ -59,6 +60,7 @@ class Started(Event, frozen=True, tag="started"):
     excluded: tuple[str, ...] = ()
     target: ObjectKey | None = None
     redacted: bool = False
+    etcd_quota_bytes: int | None = None  # as --etcd-quota gave it
 
 
 class Discovered(Event, frozen=True, tag="discovered"):
@@ -172,6 +174,8 @@ class MetricsSample(Event, frozen=True, tag="metrics"):
     etcd_deletes: Mapping[str, int] = {}
     served_versions: Mapping[str, int] = {}  # only where there are several
     costs: ServerCosts | None = None
+    storage: StorageSample | None = None
+    extra: bool = False  # taken between the usual ones, only to follow the database's growth
 
 
 class SampledRequest(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -107,6 +107,7 @@ class Settings(Struct, frozen=True):
     settle_seconds: float = 0  # how long to wait before counting
     max_memory_bytes: int = 1024 * MIB
     kube_proxy: KubeProxy | None = None
+    etcd_quota_bytes: int | None = None
     sample_requests: bool = False
     followed_logs: tuple[str, ...] = ()  # audit logs that are still growing, or `-`
     redact: bool = False

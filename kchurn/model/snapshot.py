@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from kchurn.model.changes import Action, Certainty, DiffLine, Scope
 from kchurn.model.events import WatchDetail, WatchState
@@ -15,6 +15,7 @@ from kchurn.model.findings import Activity, Finding
 from kchurn.model.identities import ClientDetail, Identity, Sampling
 from kchurn.model.overview import Overview
 from kchurn.model.resources import ObjectKey
+from kchurn.model.storage import Storage
 
 SCHEMA_VERSION = 1
 
@@ -259,6 +260,7 @@ class Snapshot(Part, frozen=True):
     kube_proxy: Mapping[str, Any] | None
     requests: Sequence[RequestRate] | None
     clients: Sequence[ClientRate] | None
+    storage: Storage | UnsetType | None = UNSET  # unset only if the first release made it
     sampling: Sampling | None = None
     writes_by: WritesBy | None = None  # in a report, unless the first release made it
     loading: str | None = None  # set until counting starts

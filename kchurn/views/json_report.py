@@ -8,11 +8,11 @@ from msgspec import json
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.wording import UNPRINTABLE
 
-_ALL_IN_REPORTS = ("DiffLine", "Finding", "FindingCost", "RequestRate", "TargetRate", "WriterCount")
+_ALL_IN_REPORTS = ("DiffLine", "Finding", "FindingCost", "RequestRate", "StoredResource", "TargetRate", "WriterCount")
 _OPTIONAL = {
     "ClientRate": ("server_seconds", "response_bytes"),
     "Cost": ("resource_watch_bytes_per_minute",),
-    "Snapshot": ("sampling", "writes_by"),
+    "Snapshot": ("storage", "sampling", "writes_by"),
     "SourceInfo": ("excluded_resources", "ignored_fields"),
     "Row": ("activity", "about"),
 }

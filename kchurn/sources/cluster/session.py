@@ -203,6 +203,7 @@ class ClusterSession:
             named=plan.chosen.named,
             excluded=plan.chosen.excluded,
             target=plan.chosen.target,
+            etcd_quota_bytes=self._settings.etcd_quota_bytes,
         )
         self._emit(started)
         if plan.secrets == "none" and plan.chosen.has_resource(SECRETS):

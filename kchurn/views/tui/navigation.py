@@ -11,6 +11,7 @@ from kchurn.model.resources import ObjectKey
 RANKING = "objects"  # the name of the view that the screen opens on
 REQUESTS = "requests"
 CLIENTS = "clients"  # the view that has requests sampled while it is open
+STORAGE = "storage"  # the view that has each resource sized while it is open
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from msgspec import structs
 from kchurn.model.query import Query, Sort
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Detail, Replay, Snapshot
-from kchurn.views.tui.navigation import CLIENTS, RANKING, Hidden, Place
+from kchurn.views.tui.navigation import CLIENTS, RANKING, STORAGE, Hidden, Place
 from kchurn.views.tui.tabs import TABS
 
 ROWS_AHEAD = 80  # past the cursor: more than a tall screen holds
@@ -57,6 +57,7 @@ class Session:
             detail=subject if isinstance(subject, ObjectKey) else None,
             with_yaml=self.tab.needs_yaml,
             client=place.client if place.view == CLIENTS else None,
+            with_storage=place.view == STORAGE,
             wants_samples=place.view == CLIENTS,
         )
 

@@ -9,7 +9,7 @@ from kchurn.model.events import MetricsSample
 from kchurn.model.resources import ALIASES, EVENTS, plural_of, resource_name
 from kchurn.model.server_costs import Spent
 from kchurn.sources.cluster.discovery import Served
-from kchurn.sources.cluster.metrics import costs
+from kchurn.sources.cluster.metrics import costs, storage
 
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
@@ -24,7 +24,7 @@ _OBJECTS_BEFORE_1_34 = "apiserver_storage_objects"
 _START = "process_start_time_seconds"
 
 _NAMES = (_REQUESTS, _WATCHERS, _WATCH_EVENTS, _ETCD_REQUESTS, _ETCD_EVENTS, _OBJECTS, _OBJECTS_BEFORE_1_34, _START)
-_NEEDED = re.compile(rf"\n(?:{'|'.join((*_NAMES, *costs.LINES))})[{{ ].*".encode())
+_NEEDED = re.compile(rf"\n(?:{'|'.join((*_NAMES, *costs.LINES, *storage.NAMES))})[{{ ].*".encode())
 _VERBS = {"PUT": "update", "POST": "create"}  # to the words of RBAC and audit logs
 _NOT_STORAGE = ("log", "exec", "attach", "portforward", "proxy")
 _LARGEST_COUNT = 1e18  # a recording holds 64-bit integers
@@ -65,10 +65,12 @@ def parse(
     etcd: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by operation
     series: defaultdict[str, Counter[str]] = defaultdict(Counter)
     cost_reader = costs.CostReader(served)
+    storage_series = storage.StorageSeries()
     start = None
     for sample in _samples(text):
         labels = sample.labels
         resource = _resource(labels, by_kind)
+        storage_series.add(sample.name, labels, sample.value, resource=resource)
         if sample.name == _START:
             start = sample.value
         elif sample.name in costs.NAMES:
@@ -108,6 +110,7 @@ def parse(
         etcd_deletes=dict(etcd["delete"]),
         served_versions=served_versions,
         costs=cost_reader.costs(own_costs),
+        storage=storage_series.sample(),
     )
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kchurn.views.tui.navigation import CLIENTS, Place
-from kchurn.views.tui.views import client_targets, clients, coverage, findings, groups, objects, requests
+from kchurn.views.tui.views import client_targets, clients, coverage, findings, groups, objects, requests, storage
 from kchurn.views.tui.views.view import View
 
 _IN_ORDER: tuple[View[Any], ...] = (
@@ -12,6 +12,7 @@ _IN_ORDER: tuple[View[Any], ...] = (
     requests.Requests(),
     clients.Clients(),
     coverage.Coverage(),
+    storage.Storage(),
 )
 VIEWS = {view.name: view for view in _IN_ORDER}
 
