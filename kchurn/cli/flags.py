@@ -106,9 +106,8 @@ RANKING = section(
     Flag("--sort", "The order of rows.", type=click.Choice(get_args(Sort)), default="writes"),
     Flag(
         "--sort-requests",
-        "The order of requests and clients.",
+        "The order of requests and clients.  [default: time; in JSON, count]",
         type=click.Choice(get_args(RequestSort)),
-        default="time",
     ),
     Flag("--group-by", "Rank groups of objects.", type=click.Choice(get_args(GroupBy)), default="object"),
 )

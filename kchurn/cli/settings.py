@@ -35,10 +35,12 @@ def settings_from(given: Given) -> Settings:
 
 
 def query_from(given: Given) -> Query:
+    """People get the dearest requests first. JSON keeps the order that its readers rely on."""
+    usual_request_sort = "count" if given.get("output") == "json" else "time"
     return Query(
         top=given["top"],
         sort=given.get("sort", "writes"),
-        request_sort=given.get("sort_requests", "time"),
+        request_sort=given.get("sort_requests") or usual_request_sort,
         group_by=given.get("group_by", "object"),
         ignore=given["ignore_field"],
         only_target=True,

@@ -17,7 +17,14 @@ from kchurn.findings.rules.fields import (
 )
 from kchurn.findings.rules.kube_proxy import conntrack_scan, kube_proxy_sync
 from kchurn.findings.rules.lifecycle import crash_loop, event_flood, recreate_loop, runaway
-from kchurn.findings.rules.server import noop_writes, read_loop, rejected_writes, unwatched_writes
+from kchurn.findings.rules.server import (
+    expensive_reads,
+    noop_writes,
+    read_loop,
+    rejected_writes,
+    throttled,
+    unwatched_writes,
+)
 from kchurn.findings.rules.storage import etcd_filling
 
 # The most telling first, as in docs/patterns.md. Of findings that share a cause and a severity, the first leads.
@@ -39,6 +46,8 @@ RULES: Rules = (
     *recreate_loop.RULES,
     *runaway.RULES,
     *event_flood.RULES,
+    *throttled.RULES,
+    *expensive_reads.RULES,
     *noop_writes.RULES,
     *rejected_writes.RULES,
     *read_loop.RULES,

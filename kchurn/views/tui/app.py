@@ -309,6 +309,8 @@ class ChurnApp(BaseApp):
     async def action_save(self, suffix: str) -> None:
         shown = self.session.query()
         query = structs.replace(shown, report=True, top=SAVED_ROWS, fold_expected=False, detail=None, keep=None)
+        if suffix == "json":
+            query = structs.replace(query, request_sort="count", asked=None)
         snapshot = structs.replace(await self.poller.ask(query), loading=None)
         try:
             self.say(f"Saved {export.save(snapshot, suffix, narrowed=self.session.place.is_narrowed)}")
