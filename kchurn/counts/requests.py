@@ -2,8 +2,9 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from http import HTTPStatus
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -15,9 +16,14 @@ from kchurn.model.snapshot import ClientRate, RequestRate, TargetRate
 
 LISTED_CLIENTS = 200
 LISTED_TARGETS = 50
+LEAST_WATCH_BYTES = 10_000  # an idle watch is sent bookmarks, which need no line
 
 
-def is_own(asker: ClientRequests) -> bool:
+T = TypeVar("T")
+_Figures = tuple[int, float | None]  # how many requests, and their server time
+
+
+def _is_own(asker: ClientRequests) -> bool:
     return asker.client.user_agent.startswith("kchurn/")
 
 
@@ -52,7 +58,9 @@ def _open_watches(total: Interval) -> dict[RequestKind, int]:
     if not costs:
         return {}
     kinds = [(resource, verb, 200) for resource, verb in costs.requests if verb == "watch"]
-    return {kind: total.requests[kind] for kind in kinds if costs.sent_bytes(kind[0], "watch")}
+    return {
+        kind: total.requests[kind] for kind in kinds if (costs.sent_bytes(kind[0], "watch") or 0) >= LEAST_WATCH_BYTES
+    }
 
 
 def _cost_bearers(counts: Mapping[RequestKind, int]) -> set[RequestKind]:
@@ -69,7 +77,7 @@ def rates_from_log(clients: Clients, seconds: float, sort: RequestSort, metrics:
     """A log has no sizes. Metrics lend theirs where they counted the very same requests."""
     spans: defaultdict[tuple[str, str, int | None], list[Span]] = defaultdict(list)
     for asker in clients.by_client.values():
-        if not is_own(asker):
+        if not _is_own(asker):
             for target, span in asker.targets.items():
                 spans[target.resource, target.verb, target.code].append(span)
     measured = {
@@ -97,13 +105,20 @@ def dearest_clients(clients: Clients, seconds: float, query: Query) -> list[Clie
     """kchurn itself comes last. With `query.asked`, only those requests count."""
     targets = {asker: _targets(asker, query.asked) for asker in clients.by_client.values()}
 
-    def rank(asker: ClientRequests) -> tuple[bool, tuple[float, ...]]:
-        spans = targets[asker].values()
-        requests = sum(span.count for span in spans)
-        return not is_own(asker), _rank(query.request_sort, requests, _server_seconds(spans))
+    figures = {asker: _figures(spans.values()) for asker, spans in targets.items() if spans}
+    listed = sorted(_leading(figures, LISTED_CLIENTS, query.request_sort), key=_is_own)
+    return [_client_rate(asker, targets[asker], seconds, query) for asker in listed]
 
-    dearest = heapq.nlargest(LISTED_CLIENTS, filter(targets.get, targets), key=rank)
-    return [_client_rate(asker, targets[asker], seconds, query) for asker in dearest]
+
+def _figures(spans: Collection[Span]) -> _Figures:
+    return sum(span.count for span in spans), _server_seconds(spans)
+
+
+def _leading(figures: Mapping[T, _Figures], most: int, sort: RequestSort) -> list[T]:
+    """The most numerous and the dearest, up to `most` of each, so that no order loses the other's head."""
+    numerous = heapq.nlargest(most, figures, key=lambda one: _rank("count", *figures[one]))
+    dearest = heapq.nlargest(most, figures, key=lambda one: _rank("time", *figures[one]))
+    return sorted(dict.fromkeys([*numerous, *dearest]), key=lambda one: _rank(sort, *figures[one]), reverse=True)
 
 
 def sampled_askers(sampling: Sampling | None, asked: Asked | None) -> Sampling | None:
@@ -129,7 +144,7 @@ def _targets(asker: ClientRequests, asked: Asked | None) -> Mapping[Target, Span
 def _rank(sort: RequestSort, count: int, seconds: float | None, sent_bytes: int | None = None) -> tuple[float, ...]:
     """The highest goes first. What is unknown counts as nothing, and the next figure decides."""
     if sort == "count":
-        return count, seconds or 0
+        return (count,)
     if sort == "bytes":
         return sent_bytes or 0, seconds or 0, count
     return seconds or 0, count
@@ -156,11 +171,8 @@ def _client_rate(asker: ClientRequests, targets: Mapping[Target, Span], seconds:
     for target, span in targets.items():
         verbs[target.verb] += span.count
         codes[str(target.code or "unknown")] += span.count
-
-    def rank(target: Target) -> tuple[float, ...]:
-        return _rank(query.request_sort, targets[target].count, targets[target].server_seconds)
-
-    dearest = heapq.nlargest(LISTED_TARGETS, targets, key=rank)
+    figures = {target: (span.count, span.server_seconds) for target, span in targets.items()}
+    listed = _leading(figures, LISTED_TARGETS, query.request_sort)
     client = asker.client
     return ClientRate(
         user=client.user,
@@ -174,7 +186,7 @@ def _client_rate(asker: ClientRequests, targets: Mapping[Target, Span], seconds:
         noop_writes=0 if query.asked else asker.noop_writes,
         verbs=dict(verbs.most_common()),
         codes=dict(codes.most_common()),
-        targets=[_target_rate(target, targets[target], seconds) for target in dearest],
+        targets=[_target_rate(target, targets[target], seconds) for target in listed],
     )
 
 

@@ -34,6 +34,10 @@ class Interval:
     def start(self) -> float:
         return self.end - self.seconds
 
+    def count(self, resource: str, verb: str) -> int:
+        """Whatever the answer."""
+        return sum(count for kind, count in self.requests.items() if kind[:2] == (resource, verb))
+
     def __add__(self, later: "Interval") -> "Interval":
         if not self.seconds:
             return later

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from kchurn.evidence.clients import ClientRequests
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.server_metrics import Interval
 from kchurn.model.resources import is_review
@@ -29,6 +30,15 @@ class ResourceTraffic:
 
     def per_second(self, requests: int) -> float:
         return round(requests / self.interval.seconds, 2) if requests >= LEAST_REQUESTS else 0
+
+
+def is_own(asker: ClientRequests) -> bool:
+    """kchurn's requests, and the API server's to itself, make no finding."""
+    return asker.client.user == "system:apiserver" or asker.client.user_agent.startswith("kchurn/")
+
+
+def is_unwatchable(resource: str) -> bool:
+    return resource.endswith("metrics.k8s.io")
 
 
 def traffic_by_resource(evidence: Evidence, interval: Interval) -> Iterator[ResourceTraffic]:

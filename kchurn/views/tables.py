@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from kchurn.model.identities import SampledClient
 from kchurn.model.snapshot import ClientRate, Counters, Group, RequestRate, Row, Snapshot
 from kchurn.model.wording import number, size
-from kchurn.views import identity_text, phrases
+from kchurn.views import cost_text, identity_text, phrases
 
 MAX_REQUEST_ROWS = 10  # the JSON report has the rest
 
@@ -49,11 +49,11 @@ def tables(snapshot: Snapshot) -> Iterator[Table]:
         headings = [*_COUNTS, Heading("Kind"), Heading("Object", "object"), *_SUMMARY]
         yield Table(title, headings, [_object(row) for row in snapshot.objects])
     if snapshot.requests:
-        headings = [*_figures("/s", "Count", "Code"), Heading("Verb"), Heading("Resource")]
+        headings = [*_figures("Server time", "Bytes", "/s", "Count", "Code"), Heading("Verb"), Heading("Resource")]
         yield Table("Busiest requests", headings, [_request(rate) for rate in snapshot.requests[:MAX_REQUEST_ROWS]])
     if snapshot.clients:
         headings = [
-            *_figures("/s", "Requests", "No-ops"),
+            *_figures("Server time", "/s", "Requests", "No-ops"),
             Heading("User", "object"),
             Heading("Pod", spare=True),
             Heading("Agent"),
@@ -98,9 +98,12 @@ def _object(row: Row) -> Line:
 
 
 def _request(rate: RequestRate) -> Line:
-    return Line([number(rate.per_second), number(rate.count), str(rate.code or "?"), rate.verb, rate.resource])
+    cost = [cost_text.server_time(rate), cost_text.response_size(rate)]
+    counts = [number(rate.per_second), number(rate.count)]
+    return Line([*cost, *counts, str(rate.code or "?"), rate.verb, rate.resource])
 
 
 def _client(client: ClientRate) -> Line:
     figures = [number(amount) for amount in (client.per_second, client.requests, client.noop_writes)]
-    return Line([*figures, client.user, client.pod or "", client.user_agent.partition(" ")[0]])
+    program = client.user_agent.partition(" ")[0]
+    return Line([cost_text.server_time(client), *figures, client.user, client.pod or "", program])

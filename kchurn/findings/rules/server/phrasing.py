@@ -53,6 +53,11 @@ def named_objects(targets: Iterable[Target]) -> list[ObjectKey]:
     return list(dict.fromkeys(keys))
 
 
+def lists_of(resource: str) -> ObjectKey:
+    """Stands for a resource's lists, so that findings about the same client's lists are facets of one cause."""
+    return ObjectKey(resource, None, "(lists)")
+
+
 def resource_result(
     evidence: Evidence,
     traffic: ResourceTraffic,
@@ -78,7 +83,7 @@ def resource_result(
         f"{how}. Then run `kchurn --audit-log FILE`.",
         evidence={"resource": traffic.resource, "source": "metrics", "per_second": per_second, **(details or {})},
         objects=(),
-        first=interval.end - interval.seconds,
+        first=interval.start,
         last=interval.end,
         lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * interval.seconds),
         stands_in_for=traffic.resource,
@@ -99,6 +104,8 @@ def client_result(
     """Reads: the client `does`. A program's replicas make one finding, and so do all nodes."""
     client = asker.client
     whole = extent(spans)
+    server_seconds = sum(span.server_seconds - span.queued_seconds for span in spans if span.server_seconds)
+    server_seconds_per_minute = 60 * server_seconds / max(whole.seconds, 1) or None
     program = client.user_agent.partition(" ")[0]
     name = short_user(client.user)
     if client.impersonated_user:
@@ -109,7 +116,9 @@ def client_result(
     return Result(
         cause=(user, program, resource),
         subject=ObjectKey(resource, None, str(client)),
-        cost=FindingCost(requests_per_minute=60 * whole.per_second),
+        cost=FindingCost(
+            requests_per_minute=60 * whole.per_second, server_seconds_per_minute=server_seconds_per_minute
+        ),
         progress=progress,
         summary=f"{name} {does}",
         advice=advice,

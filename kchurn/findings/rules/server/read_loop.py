@@ -11,8 +11,8 @@ from kchurn.evidence.object_history import ObjectHistory
 from kchurn.findings import rhythm
 from kchurn.findings.result import Result
 from kchurn.findings.rule import Rule, Rules
-from kchurn.findings.rules.server.phrasing import client_result, extent, named_objects, resource_result
-from kchurn.findings.traffic import LEAST_REQUESTS, WASTED_PER_SECOND, WRITES, ResourceTraffic
+from kchurn.findings.rules.server.phrasing import client_result, extent, lists_of, named_objects, resource_result
+from kchurn.findings.traffic import LEAST_REQUESTS, WASTED_PER_SECOND, WRITES, ResourceTraffic, is_own, is_unwatchable
 from kchurn.model.resources import LEASES
 from kchurn.model.wording import count, duration, listing, number
 
@@ -48,7 +48,7 @@ def check_resource(evidence: Evidence, traffic: ResourceTraffic) -> Result | Non
     """Metrics mix all clients, so reads that succeed need more evidence than 404s do."""
     sample = evidence.metrics.latest
     resource = traffic.resource
-    if not sample or _is_unwatchable(resource):
+    if not sample or is_unwatchable(resource):
         return None
 
     def result(rate: float, verb: str, what: str, code: int | None = None) -> Result:
@@ -71,7 +71,8 @@ def check_resource(evidence: Evidence, traffic: ResourceTraffic) -> Result | Non
         return result(watches, "watch", f"watches a second of {resource} end and may be reopened")
     lists = traffic.per_second(traffic.count(["list"]))
     if lists > max(LISTS_PER_SECOND, (evidence.kube_proxy.nodes or 0) / SLOWEST_SECONDS):
-        return result(lists, "list", f"LISTs a second of {resource} may be a client polling")
+        polling = result(lists, "list", f"LISTs a second of {resource} may be a client polling")
+        return replace(polling, movers=[lists_of(resource)])
     gets = traffic.per_second(traffic.count(["get"]) - 2 * traffic.count(WRITES))  # reading before writing is routine
     if gets > max(GETS_PER_SECOND, sample.objects.get(resource, 0) / POLL_SECONDS) and resource != LEASES:
         return result(gets, "get", f"GETs a second of {resource} lead to no write, and may be a client polling")
@@ -79,8 +80,7 @@ def check_resource(evidence: Evidence, traffic: ResourceTraffic) -> Result | Non
 
 
 def check_client(evidence: Evidence, asker: ClientRequests) -> Result | None:
-    is_own = asker.client.user == "system:apiserver" or asker.client.user_agent.startswith("kchurn/")
-    if is_own or asker.reads < LEAST_REQUESTS or not (looped := _looped(asker)):
+    if is_own(asker) or asker.reads < LEAST_REQUESTS or not (looped := _looped(asker)):
         return None
     whole = extent(looped.values())
     weight = sum(_weight(target) * span.count for target, span in looped.items()) / max(whole.seconds, 1)
@@ -117,13 +117,9 @@ def check_client(evidence: Evidence, asker: ClientRequests) -> Result | None:
         result,
         remark=f"; they come an even {duration(spacing)} apart, as its rate limit would space them" if spacing else "",
         resource=busiest.resource,
-        movers=(),  # reading moves nothing
+        movers=[lists_of(busiest.resource)] if busiest.verb == "list" else (),  # reading moves nothing
         covers=frozenset(target.resource for target in looped),
     )
-
-
-def _is_unwatchable(resource: str) -> bool:
-    return resource.endswith("metrics.k8s.io")
 
 
 def _is_routine(target: Target, span: Span, writes: int) -> bool:
@@ -132,7 +128,7 @@ def _is_routine(target: Target, span: Span, writes: int) -> bool:
         return True
     if target.resource == LEASES and target.verb == "get":
         return interval > LOCK_SECONDS or READS_A_RENEWAL * writes >= span.count
-    if target.subresource == "scale" or _is_unwatchable(target.resource):
+    if target.subresource == "scale" or is_unwatchable(target.resource):
         return interval > AUTOSCALER_SECONDS  # an autoscaler has no other way
     return bool(target.name) and 2 * writes >= span.count  # reading before writing
 

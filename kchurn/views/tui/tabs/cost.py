@@ -16,9 +16,14 @@ _NO_WATCHERS = " Watchers are unknown: that takes two samples of the API server'
 def _lines(detail: Detail, _: int | None) -> Iterator[Text]:
     cost = detail.row.cost
     yield text(" ", (phrases.row_cost(detail.row) or "The size of its writes was not seen.", "bold"))
+    measured = cost.resource_watch_bytes_per_minute
     if written := cost.bytes_per_minute:
-        sent = f", and an estimated {size(written * cost.watchers)} sent to watchers" if cost.watchers else ""
-        yield text(f" {size(written)} a minute written{sent}.")
+        estimate = ""
+        if cost.watchers and measured is None:
+            estimate = f", and an estimated {size(written * cost.watchers)} sent to watchers"
+        yield text(f" {size(written)} a minute written{estimate}.")
+    if measured is not None:
+        yield text(f" {size(measured)} a minute sent to watchers, measured, for all {detail.row.resource} together.")
     if cost.watchers is None:
         yield text((_NO_WATCHERS, FAINT))
     if cost.kube_proxy:

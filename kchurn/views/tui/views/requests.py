@@ -1,20 +1,29 @@
-"""The API server's requests, by resource, verb and code."""
+"""The API server's requests, by resource, verb and code, and what they cost it."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from http import HTTPStatus
+from typing import ClassVar
 
 from rich.text import Text
 
-from kchurn.model.snapshot import RequestRate, Snapshot
+from kchurn.model.query import Asked, RequestSort
+from kchurn.model.snapshot import ClientRate, RequestRate, Snapshot
 from kchurn.model.wording import number
-from kchurn.views import styled
+from kchurn.views import cost_text, styled
 from kchurn.views.causes import causes
-from kchurn.views.styled import text
+from kchurn.views.cost_text import server_time
+from kchurn.views.styled import FAINT, text
 from kchurn.views.tui.columns import Column, plain
-from kchurn.views.tui.navigation import Place, objects_of
-from kchurn.views.tui.views.view import ListView, Pane
+from kchurn.views.tui.grid import Listing
+from kchurn.views.tui.navigation import CLIENTS, REQUESTS, Place, objects_of
+from kchurn.views.tui.session import Session
+from kchurn.views.tui.views.view import Hints, ListView, Pane
 
-PER_SECOND = Column("/S", plain(lambda row: number(row.per_second), "bold"), least=6, right=True)
+SERVER_TIME = Column("SERVER TIME", plain(server_time, "bold"), least=12, right=True, sort="time")
+PER_SECOND = Column("/S", plain(lambda row: number(row.per_second), "bold"), least=6, right=True, sort="count")
+HINTS: Hints = {"open": "open", "sort": "sort", "enlarge": "enlarge", "prompt('/')": "filter", "leave": "back"}
+
+_READS = ("get", "list", "watch")
 
 
 def code(rate: RequestRate) -> Text:
@@ -23,16 +32,32 @@ def code(rate: RequestRate) -> Text:
     return text((str(rate.code), "yellow" if rate.code >= HTTPStatus.BAD_REQUEST else ""))
 
 
+def sorted_by(rows: Sequence[RequestRate | ClientRate] | None, session: Session) -> RequestSort:
+    """Where the chosen figure was not measured, the next one has set the order."""
+    rows = rows or []
+    if session.request_sort == "bytes" and any(row.response_bytes is not None for row in rows):
+        return "bytes"
+    if session.request_sort != "count" and any(row.server_seconds is not None for row in rows):
+        return "time"
+    return "count"
+
+
 class Requests(ListView[RequestRate]):
-    name = "requests"
+    name = REQUESTS
     letter = "r"
+    hints: ClassVar[Hints] = HINTS
     columns = (
+        SERVER_TIME,
+        Column("BYTES", plain(cost_text.response_size), least=8, right=True, sort="bytes"),
         PER_SECOND,
-        Column("COUNT", plain(lambda rate: number(rate.count)), least=9, right=True),
-        Column("VERB", plain(lambda rate: rate.verb), least=8, most=16),
+        Column("COUNT", plain(lambda rate: number(rate.count)), least=7, most=9, right=True),
+        Column("VERB", plain(lambda rate: rate.verb), least=6, most=16),
         Column("CODE", lambda rate, _: code(rate), least=4),
         Column("RESOURCE", plain(lambda rate: rate.resource), least=20, most=90),
     )
+
+    def listing(self, snapshot: Snapshot, session: Session) -> Listing:
+        return super().listing(snapshot, session)._replace(sorted_by=sorted_by(snapshot.requests, session))
 
     def rows(self, snapshot: Snapshot) -> Sequence[RequestRate]:
         return snapshot.requests or []
@@ -48,17 +73,35 @@ class Requests(ListView[RequestRate]):
         return why_unreadable or "Rates need two samples of the API server's metrics, 30 seconds apart."
 
     def pane(self, row: RequestRate | None, snapshot: Snapshot) -> Pane:
-        return Pane("", _lines(snapshot)) if row else Pane()
+        return Pane("", _lines(row, snapshot)) if row else Pane()
 
     def inside(self, row: RequestRate, place: Place) -> Place:
+        """A read changes no object, so it leads to who sends it."""
+        if row.verb in _READS or row.resource.startswith("/"):
+            return Place(CLIENTS, asked=Asked(row.verb, row.resource), title=f"{row.verb} {row.resource}")
         return objects_of("resource", row.resource)
 
 
-def _lines(snapshot: Snapshot) -> Iterator[Text]:
-    if snapshot.clients is None:
-        yield text(" From the metrics of the API server that answered, less kchurn's own requests.")
-    else:
-        yield text(" From the audit log.")
-    from_requests = (finding for finding in snapshot.findings if {"source", "resource"} <= finding.evidence.keys())
+def _lines(row: RequestRate, snapshot: Snapshot) -> Iterator[Text]:
+    source = "the metrics of the API server that answered" if snapshot.clients is None else "the audit log"
+    yield text(f" From {source}, less kchurn's own requests.")
+    if remark := _remark(row, snapshot):
+        yield text((f" {remark}", FAINT))
+    from_requests = (finding for finding in snapshot.findings if "source" in finding.evidence)
     for cause in causes(from_requests):
         yield text(" ", styled.headline(cause))
+
+
+def _remark(row: RequestRate, snapshot: Snapshot) -> str | None:
+    """Why a figure is blank, or means something else here."""
+    if hidden := snapshot.coverage.notices.get("request costs"):
+        return hidden
+    if row.verb == "watch":
+        return "A watch is counted when it ends, and its bytes as they are sent. Its duration is no cost."
+    if snapshot.clients is not None:
+        return "An audit log has no response sizes." if row.response_bytes is None else None
+    if all(rate.server_seconds is None for rate in snapshot.requests or []):
+        return "This recording does not hold what requests cost."
+    if row.server_seconds is None:
+        return "Metrics give no cost by code: it is on the line of this request's usual answer."
+    return None

@@ -1,0 +1,121 @@
+"""Who fills a priority level and who suffers for it, as samples or an audit log tell."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kchurn.evidence.clients import PAUSE_SECONDS, ClientRequests, Span
+from kchurn.evidence.evidence import Evidence
+from kchurn.evidence.sampled_load import Sampled
+from kchurn.findings.traffic import LEAST_REQUESTS, is_own
+from kchurn.model.identities import Basis
+
+LISTED = 10
+FILLING_SHARE = 0.6  # of the time; with less, the level is filled by many and nobody is named
+LEAST_QUEUED_SECONDS = 0.5  # of like requests together; a log notes even a wait of microseconds
+LEAST_SEATS = 0.5  # that a user holds on average, to be said to fill anything
+
+
+class Crowd(NamedTuple):
+    """The users of a level that is full. Only a log gives the figures."""
+
+    basis: Basis
+    filler: str | None
+    sufferers: list[str]  # the worst hit first; the filler may be one
+    rejected: int = 0
+    queued_seconds: float = 0
+    server_seconds: float = 0
+    first: float = 0
+    last: float = 0
+
+
+def in_samples(sampled: Sampled, level: str) -> Crowd | None:
+    """A request that is rejected at once is never seen, so only those that wait are known to suffer."""
+    running: defaultdict[str, float] = defaultdict(float)
+    queued: defaultdict[str, float] = defaultdict(float)
+    for kind, load in sampled.loads.items():
+        if kind.level == level:
+            running[kind.user] += load.seat_seconds
+            queued[kind.user] += load.queued_seconds
+    if not running:
+        return None
+    return Crowd("sampled", _filler(running, sampled.seconds), _worst_first(queued))
+
+
+def in_log(evidence: Evidence) -> Crowd | None:
+    """Those that were rejected or queued lately. A log names no level, but whoever fills one is throttled in it too."""
+    askers = list(evidence.clients.by_client.values())
+    throttled = [asker for asker in askers if _was_throttled(asker) and not is_own(asker)]
+    if not throttled:
+        return None
+    since = max(asker.last for asker in askers) - PAUSE_SECONDS
+    hit = [
+        (_user(asker), span)
+        for asker in throttled
+        if asker.last >= since
+        for target, span in asker.lately().items()
+        if span.last >= since and _was_throttled(span) and target.subresource != "eviction"
+    ]
+    rejected = sum(span.shed for _, span in hit)
+    queued_seconds = sum(span.queued_seconds for _, span in hit)
+    if rejected < LEAST_REQUESTS and queued_seconds < LEAST_REQUESTS * LEAST_QUEUED_SECONDS:
+        return None
+    first = min(span.first for _, span in hit)
+    last = max(span.last for _, span in hit)
+    harm: defaultdict[str, float] = defaultdict(float)
+    for user, span in hit:
+        harm[user] += span.shed + span.queued_seconds
+    running = _running_seconds(askers, first, last)
+    filler = _filler({user: running[user] for user in harm}, last - first)
+    if filler != max(running, key=running.__getitem__):
+        filler = None  # someone who is not throttled takes more time, and may be the one
+    return Crowd(
+        basis="audit",
+        filler=filler,
+        sufferers=_worst_first(harm),
+        rejected=rejected,
+        queued_seconds=queued_seconds,
+        server_seconds=sum(running[user] for user in harm),
+        first=first,
+        last=last,
+    )
+
+
+def _was_throttled(requests: ClientRequests | Span) -> bool:
+    return bool(requests.shed) or requests.queued_seconds >= LEAST_QUEUED_SECONDS
+
+
+def _running_seconds(askers: list[ClientRequests], first: float, last: float) -> Mapping[str, float]:
+    """Each user's server time between two moments."""
+    running: defaultdict[str, float] = defaultdict(float)
+    for asker in askers:
+        if asker.last < first or is_own(asker):
+            continue
+        for span in asker.lately().values():
+            seconds = (span.server_seconds or 0) - span.queued_seconds
+            running[_user(asker)] += seconds * _share_within(span.first, span.last, first, last)
+    return running
+
+
+def _share_within(began: float, ended: float, first: float, last: float) -> float:
+    """Of a run of requests, taken to be evenly spread."""
+    if began >= first and ended <= last:
+        return 1
+    overlap = min(ended, last) - max(began, first)
+    return overlap / (ended - began) if overlap > 0 else 0
+
+
+def _user(asker: ClientRequests) -> str:
+    """Priority and fairness goes by the user that a client acts as."""
+    return asker.client.impersonated_user or asker.client.user
+
+
+def _filler(running: Mapping[str, float], seconds: float) -> str | None:
+    user = max(running, key=lambda user: (running[user], user))
+    fills = running[user] >= FILLING_SHARE * sum(running.values()) and running[user] > LEAST_SEATS * seconds
+    return user if fills else None
+
+
+def _worst_first(harm: Mapping[str, float]) -> list[str]:
+    harmed = [user for user in harm if harm[user]]
+    return sorted(harmed, key=lambda user: (-harm[user], user))[:LISTED]

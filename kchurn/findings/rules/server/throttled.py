@@ -1,0 +1,228 @@
+"""Priority and fairness makes requests wait, or turns them away: at which level, who fills it and who suffers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from http import HTTPStatus
+
+from kchurn.evidence.evidence import Evidence
+from kchurn.evidence.server_metrics import Interval
+from kchurn.findings.result import Result
+from kchurn.findings.rhythm import PATIENCE
+from kchurn.findings.rule import Cluster, Rule, Rules
+from kchurn.findings.rules.server import crowd, stopgap
+from kchurn.findings.rules.server.crowd import Crowd
+from kchurn.findings.rules.server.phrasing import SHORTEST_LASTS_SECONDS
+from kchurn.findings.traffic import LEAST_REQUESTS
+from kchurn.model.findings import FindingCost, Severity
+from kchurn.model.resources import ObjectKey
+from kchurn.model.server_costs import Flow
+from kchurn.model.wording import count, duration, listing, number, short_user
+
+LEVELS = "prioritylevelconfigurations.flowcontrol.apiserver.k8s.io"
+
+QUEUE_LENGTH = 0.5  # on average; a burst that queues for a moment is what the queues are for
+NOTICED_WAIT_SECONDS = 0.05  # on average
+HARMFUL_WAIT_SECONDS = 0.5
+SUSTAINED_SECONDS = 3  # a server that is starting or stopping sheds requests for a moment
+SAMPLED_SECONDS = 30  # how far back samples are read where there are no metrics
+VITAL_LEVELS = (
+    "leader-election",
+    "node-high",
+    "system",
+)  # rejections here cost leaders their locks and nodes their pods
+
+_ANY_LEVEL = "any level"
+_FIX = (
+    "Find what takes the seats, and make it send fewer or cheaper requests. If the load is legitimate, give its flow "
+    "schema a priority level of its own, or raise this level's `nominalConcurrencyShares`."
+)
+_INTENDED = (
+    "This level is a stopgap, and is doing what it is for. Delete it and its flow schema once the client is mended."
+)
+
+
+def check(evidence: Evidence, _: Cluster) -> Iterator[Result]:
+    """Metrics count exactly and samples do not, so samples find a level only where metrics cannot."""
+    logged = crowd.in_log(evidence)
+    interval = evidence.metrics.recent[-1] if evidence.metrics.recent else None
+    if interval and interval.costs and "flow control" not in interval.costs.hidden:
+        yield from _from_metrics(evidence, interval, interval.costs.flows, logged)
+    elif not evidence.metrics.latest or interval:
+        yield from _from_samples(evidence)
+    if logged and (result := _from_log(evidence, logged)):
+        yield result
+
+
+def _is_queueing(flow: Flow, seconds: float) -> bool:
+    return flow.queued_seconds >= QUEUE_LENGTH * seconds and _mean_wait(flow) >= NOTICED_WAIT_SECONDS
+
+
+def _is_rejecting(flow: Flow) -> bool:
+    return flow.rejected >= LEAST_REQUESTS
+
+
+def _mean_wait(flow: Flow) -> float:
+    return flow.queued_seconds / max(flow.dispatched, 1)
+
+
+def _from_metrics(
+    evidence: Evidence, interval: Interval, flows: Mapping[tuple[str, str], Flow], logged: Crowd | None
+) -> Iterator[Result]:
+    levels: defaultdict[str, dict[str, Flow]] = defaultdict(dict)
+    for (level, schema), flow in flows.items():
+        levels[level][schema] = flow
+    totals = {level: sum(schemas.values(), Flow()) for level, schemas in levels.items()}
+    seconds = max(interval.seconds, SUSTAINED_SECONDS)
+    throttled = [level for level, flow in totals.items() if _is_rejecting(flow) or _is_queueing(flow, seconds)]
+    for level in throttled:
+        result = _of_level(level, levels[level], first=interval.start, last=interval.end, source="metrics")
+        clients = crowd.in_samples(evidence.sampled.since(interval.start), level)
+        if len(throttled) == 1:  # neither a log nor the counts of requests name the level
+            result = replace(result, evidence={**result.evidence, "rejected_requests": _rejected_kinds(interval)})
+            if logged and logged.last >= interval.start:
+                clients = logged
+        covers = frozenset([_ANY_LEVEL] if clients is logged else [])
+        yield _with_clients(replace(result, covers=covers), evidence, clients, level)
+
+
+def _rejected_kinds(interval: Interval) -> dict[str, int]:
+    kinds: Counter[str] = Counter()
+    for (resource, verb, code), requests in interval.requests.items():
+        if code == HTTPStatus.TOO_MANY_REQUESTS:
+            kinds[f"{verb} {resource}"] += requests
+    return dict(kinds.most_common(crowd.LISTED))
+
+
+def _from_samples(evidence: Evidence) -> Iterator[Result]:
+    """A sample misses most quick requests, so how long each one waits is not known."""
+    sampled = evidence.sampled.since(evidence.now - SAMPLED_SECONDS)
+    if sampled.seconds < SUSTAINED_SECONDS:
+        return
+    levels: defaultdict[str, defaultdict[str, Flow]] = defaultdict(lambda: defaultdict(Flow))
+    for kind, load in sampled.loads.items():
+        if kind.level and kind.schema:
+            flow = Flow(queued_seconds=load.queued_seconds, executed_seconds=load.seat_seconds)
+            levels[kind.level][kind.schema] += flow
+    for level, schemas in levels.items():
+        if sum(flow.queued_seconds for flow in schemas.values()) >= QUEUE_LENGTH * sampled.seconds:
+            result = _of_level(
+                level, schemas, first=evidence.now - sampled.seconds, last=evidence.now, source="samples"
+            )
+            yield _with_clients(result, evidence, crowd.in_samples(sampled, level), level)
+
+
+def _of_level(level: str, schemas: Mapping[str, Flow], *, first: float, last: float, source: str) -> Result:
+    total = sum(schemas.values(), Flow())
+    seconds = last - first
+    filling = max(schemas, key=lambda schema: schemas[schema].executed_seconds)
+    suffering = [
+        schema for schema, flow in schemas.items() if flow.rejected or _is_queueing(flow, seconds / len(schemas))
+    ]
+    is_stopgap = level.startswith(stopgap.PREFIX)
+    summary = f"Priority level {level} {_what_it_does(total, seconds)}"
+    if set(suffering) <= {filling}:
+        summary += f", in flow schema {filling}"
+    else:
+        summary += f", in flow schema {listing(suffering, 2)}; {filling} takes most of its time"
+    return Result(
+        cause=level,
+        subject=ObjectKey(LEVELS, None, level),
+        cost=FindingCost(
+            requests_per_minute=60 * total.rejected / seconds or None,
+            server_seconds_per_minute=60 * total.executed_seconds / seconds,
+        ),
+        progress="unclear",
+        at_least="info" if is_stopgap else _severity(level, total, seconds),
+        summary=summary,
+        advice=_INTENDED if is_stopgap else _FIX,
+        evidence={
+            "source": source,
+            "priority_level": level,
+            "flow_schema": filling,
+            "suffering_flow_schemas": suffering,
+            "rejected": round(total.rejected) if source == "metrics" else None,
+            "queued_seconds": round(total.queued_seconds, 2),
+        },
+        objects=(),
+        first=first,
+        last=last,
+        lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * seconds),
+    )
+
+
+def _what_it_does(flow: Flow, seconds: float) -> str:
+    """Completes a sentence about a level."""
+    deeds = []
+    if flow.rejected:
+        deeds.append(f"rejects {flow.rejected:,.0f} of {count(flow.rejected + flow.dispatched, 'request')}")
+    if _is_queueing(flow, seconds) and flow.dispatched:
+        deeds.append(f"makes requests wait {duration(_mean_wait(flow))} on average")
+    elif not deeds:
+        deeds.append(f"keeps {count(flow.queued_seconds / seconds, 'request')} waiting on average")
+    return " and ".join(deeds)
+
+
+def _severity(level: str, flow: Flow, seconds: float) -> Severity:
+    if _is_rejecting(flow):
+        return "critical" if level in VITAL_LEVELS else "warning"
+    if flow.dispatched:
+        return "warning" if _mean_wait(flow) >= HARMFUL_WAIT_SECONDS else "info"
+    return "warning" if flow.queued_seconds >= seconds else "info"  # the queue is never empty
+
+
+def _from_log(evidence: Evidence, clients: Crowd) -> Result | None:
+    seconds = clients.last - clients.first
+    is_queueing = clients.queued_seconds >= QUEUE_LENGTH * seconds
+    if seconds < SUSTAINED_SECONDS or not (clients.rejected >= LEAST_REQUESTS or is_queueing):
+        return None
+    deeds = []
+    if clients.rejected:
+        deeds.append(f"rejects {count(clients.rejected, 'request')}")
+    if is_queueing:
+        deeds.append(f"keeps {number(clients.queued_seconds / seconds)} waiting on average")
+    result = Result(
+        cause=_ANY_LEVEL,
+        subject=ObjectKey(LEVELS, None, "*"),
+        cost=FindingCost(
+            requests_per_minute=60 * clients.rejected / seconds or None,
+            server_seconds_per_minute=60 * clients.server_seconds / seconds,
+        ),
+        progress="unclear",
+        at_least="warning",
+        summary=f"Priority and fairness {' and '.join(deeds)} in {duration(seconds)}",
+        advice=f"{_FIX} A log does not name the level; the metrics of a live run do.",
+        evidence={
+            "source": "audit log",
+            "rejected": clients.rejected,
+            "queued_seconds": round(clients.queued_seconds, 2),
+        },
+        objects=(),
+        first=clients.first,
+        last=clients.last,
+        lasts_seconds=SHORTEST_LASTS_SECONDS,
+        stands_in_for=_ANY_LEVEL,
+    )
+    return _with_clients(result, evidence, clients, level="")
+
+
+def _with_clients(result: Result, evidence: Evidence, clients: Crowd | None, level: str) -> Result:
+    if not clients:
+        return result
+    filler = clients.filler
+    others = [short_user(user) for user in clients.sufferers if user != filler]
+    summary = result.summary
+    if filler:
+        summary += f": {short_user(filler)} takes most of the seats"
+    if others:
+        summary += f"{', and' if filler else ':'} {listing(others, 2)} {'suffers' if len(others) == 1 else 'suffer'}"
+    details = {**result.evidence, "suffering_clients": clients.sufferers}
+    if not filler:
+        return replace(result, summary=summary, evidence=details)
+    result = replace(result, summary=summary, writers=[filler], evidence={**details, "client_from": clients.basis})
+    if level.startswith(stopgap.PREFIX):
+        return result
+    return stopgap.with_stopgap(result, evidence, filler, lists_only=False)
+
+
+RULES: Rules = [Rule(pattern="throttled", looks_at=Cluster, check=check)]

@@ -1,0 +1,15 @@
+"""How what requests cost reads in a table. What was not measured is blank."""
+
+from kchurn.model.snapshot import ClientRate, RequestRate
+from kchurn.model.wording import number, size
+
+
+def server_time(row: RequestRate | ClientRate) -> str:
+    seconds = row.server_seconds
+    if seconds is None:
+        return ""
+    return f"{number(seconds)} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def response_size(rate: RequestRate) -> str:
+    return "" if rate.response_bytes is None else size(rate.response_bytes)
