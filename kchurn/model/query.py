@@ -42,7 +42,8 @@ class Query(Struct, frozen=True):
     detail: ObjectKey | None = None
     with_yaml: bool = False
     client: ClientKey | None = None  # whose targets are wanted, all of them
-    with_storage: bool = False  # each resource's, and the contents of `resource`; a report always has them
+    with_storage: bool = False  # each resource's, and the contents of `resource`
+    with_contents: bool = False  # the same, with the contents of the largest resources, as in every report
     wants_samples: bool = False  # requests are sampled for as long as such queries keep coming
 
     def asks_for_same_rows(self, other: "Query") -> bool:

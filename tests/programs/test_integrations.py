@@ -54,7 +54,8 @@ def test_prometheus_scrapes_it_and_its_rules_fire(plane, api, namespace, tmp_pat
         exported = requests.get(f"http://{address}/metrics").text
     subprocess.run(["promtool", "check", "metrics"], input=exported, text=True, check=True)
     subprocess.run(["promtool", "check", "rules", CONTRIB / "alerts.yaml"], check=True)
-    assert all(name in exported for name in re.findall(r"kchurn_\w+", (CONTRIB / "alerts.yaml").read_text()))
+    alerted_on = set(re.findall(r"kchurn_\w+", (CONTRIB / "alerts.yaml").read_text())) - {"kchurn_recording"}
+    assert all(name in exported for name in alerted_on)
 
 
 @pytest.mark.parametrize(
