@@ -39,8 +39,9 @@ def storage_of(evidence: Evidence, query: Query, *, start: float) -> Storage | N
     if not has_metrics and (query.report or not evidence.watches.lines):
         return None
     readings = evidence.storage.since(start, evidence.now)
-    resources = _resources(evidence, readings) if query.report or query.with_storage else []
-    if query.report:
+    opens_largest = query.report or query.with_contents
+    resources = _resources(evidence, readings) if opens_largest or query.with_storage else []
+    if opens_largest:
         opened = [one.resource for one in resources if evidence.watches.covers(one.resource)][:OPENED_RESOURCES]
     else:
         opened = [query.resource or ""]

@@ -11,11 +11,13 @@ from kchurn import __version__
 from kchurn.model.changes import Change
 from kchurn.model.findings import RANK, Finding
 from kchurn.model.snapshot import Snapshot
+from kchurn.model.storage import StoredResource
 from kchurn.model.wording import printable
 
 # Each series costs Prometheus memory, and a cluster can have any number of namespaces and managers.
 MAX_LABEL_SETS = 5000  # past it, new namespaces and managers are counted as OTHER
 MAX_FINDINGS = 100
+MAX_CLIENTS = 20
 OTHER = "_other"
 
 Sample = tuple[tuple[str, ...], float]  # the labels' values, and the figure
@@ -67,6 +69,7 @@ class Exporter:
 
     def render(self, snapshot: Snapshot) -> bytes:
         metrics = [*self._counters(), _ranking(snapshot), *_findings(snapshot), *_coverage(snapshot)]
+        metrics += [*_storage(snapshot), *_clients(snapshot)]
         return prometheus_client.generate_latest(_Scrape(metrics))
 
     def _counters(self) -> Iterator[Metric]:
@@ -127,6 +130,46 @@ def _finding(finding: Finding) -> Sample:
         name = finding.objects[0].name
     writer = next(iter(finding.writers), "")
     return (finding.id, finding.pattern, finding.severity, finding.resource or "", namespace, name, writer), 1
+
+
+def _storage(snapshot: Snapshot) -> Iterator[Metric]:
+    """The API server already exports the database's size, and figures by resource."""
+    storage = snapshot.storage
+    quota = GaugeMetricFamily("kchurn_etcd_quota_bytes", "etcd's quota, as given or assumed.", labels=["assumed"])
+    left = GaugeMetricFamily("kchurn_etcd_time_to_quota_seconds", "While etcd grows steadily.", labels=["assumed"])
+    held = GaugeMetricFamily("kchurn_stored_bytes", "JSON size of the objects that exist.", labels=_PLACE)
+    if storage:
+        assumed = [str(storage.quota_assumed).lower()]
+        if storage.quota_bytes:
+            quota.add_metric(assumed, storage.quota_bytes)
+        if storage.seconds_to_quota is not None:
+            left.add_metric(assumed, storage.seconds_to_quota)
+        _filled(held, (sample for resource in storage.resources for sample in _by_namespace(resource)))
+    yield from (quota, left, held)
+
+
+def _by_namespace(resource: StoredResource) -> Iterator[Sample]:
+    for part in resource.contents.namespaces if resource.contents else ():
+        if part.bytes is not None:
+            yield (resource.resource, part.namespace), part.bytes
+
+
+def _clients(snapshot: Snapshot) -> Iterator[Metric]:
+    """The API server already exports time and bytes by resource and by flow schema, but by no client."""
+    meaning = "Server time of the dearest clients in a followed audit log."
+    logged = CounterMetricFamily("kchurn_client_server_seconds", meaning, labels=["user", "user_agent", "pod"])
+    clients = (snapshot.clients or [])[:MAX_CLIENTS]
+    yield _filled(
+        logged,
+        (((one.user, one.user_agent, one.pod or ""), one.server_seconds) for one in clients if one.server_seconds),
+    )
+    meaning = "Server time a second of the dearest users, estimated from samples over the window."
+    sampled = GaugeMetricFamily("kchurn_sampled_server_seconds_per_second", meaning, labels=["user"])
+    sampling = snapshot.sampling
+    if sampling and sampling.seconds:
+        users = sampling.clients[:MAX_CLIENTS]
+        _filled(sampled, (((one.user,), one.server_seconds / sampling.seconds) for one in users))
+    yield sampled
 
 
 def _coverage(snapshot: Snapshot) -> Iterator[Metric]:
