@@ -11,7 +11,9 @@ from kchurn.model.changes import Change, Shape
 from kchurn.model.identities import ClientKey
 from kchurn.model.resources import ObjectKey
 
-WRITE_BYTES = 260  # of one to an object that has no other; a hot object's take a third of that
+# What Python spends on each, measured with tracemalloc.
+WRITE_BYTES = 130
+OBJECT_BYTES = 320
 PATHS_A_WRITE = 10  # a shape with more paths takes the room of several writes
 
 
@@ -37,8 +39,8 @@ class RecentWrites:
         self._newer: _Generation = defaultdict(list)
         self._older: _Generation = defaultdict(list)
         self._newer_since = math.inf
-        self._generation_writes = budget_bytes // WRITE_BYTES // 2
-        self._room = self._generation_writes
+        self._generation_bytes = budget_bytes // 2
+        self._room_bytes = self._generation_bytes
 
     def start(self, now: float) -> None:
         """Until it is first called nothing is held, so a run that names no client pays nothing."""
@@ -48,13 +50,15 @@ class RecentWrites:
     def add(self, change: Change) -> None:
         if self.since == math.inf:
             return
-        if self._room <= 0:
+        if self._room_bytes <= 0:
             self._older = self._newer
             self._newer = defaultdict(list)
             self.since = self._newer_since
             self._newer_since = change.time
-            self._room = self._generation_writes
-        self._room -= 1 + len(change.shape.paths) // PATHS_A_WRITE
+            self._room_bytes = self._generation_bytes
+        self._room_bytes -= WRITE_BYTES * (1 + len(change.shape.paths) // PATHS_A_WRITE)
+        if change.key not in self._newer:
+            self._room_bytes -= OBJECT_BYTES
         self._newer[change.key].append(RecentWrite(change.time, change.shape, change.size_bytes))
 
     def between(self, key: ObjectKey, start: float, end: float) -> list[RecentWrite]:

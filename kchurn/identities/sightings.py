@@ -8,7 +8,7 @@ from kchurn.model.changes import Shape
 from kchurn.model.identities import Basis
 from kchurn.model.resources import ObjectKey
 
-ENTRY_BYTES = 750  # of a tally, with an object and a sighting of its own
+ENTRY_BYTES = 850  # of a tally, with an object and a sighting of its own
 
 NO_NAME = ""
 

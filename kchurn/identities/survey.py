@@ -18,6 +18,7 @@ from kchurn.model.resources import PODS, ObjectKey
 
 NEEDED_RESOURCES = (PODS, ROLES, CLUSTER_ROLES, *BINDINGS)
 PODS_AN_OWNER = 3  # they are alike, so a few stand for the rest
+MAX_GRANTS = 300  # for one resource in one namespace; the narrowest are kept
 MAX_READ_PODS = 5000  # about a quarter of a second; past it candidates say that some are missing
 
 Place = tuple[str, str | None]  # a resource and a namespace
@@ -87,10 +88,13 @@ class Survey:
         return None if self._lost else Permissions(roles, bindings)
 
     def _watched_access(self, known: Permissions, resource: str, namespace: str | None) -> Access:
-        grants = []
+        grants: list[Grant] = []
         workloads: _Accounts = {}
         partial = False
         for binding, rule in known.to_write(resource, namespace):
+            if len(grants) == MAX_GRANTS:
+                partial = True
+                break
             running: _Accounts = {}
             for home, user in self._subjects(binding):
                 accounts = self._accounts_in(home)
@@ -99,7 +103,8 @@ class Survey:
                     running |= accounts
                 elif user in accounts:
                     running[user] = accounts[user]
-            grants.append(Grant(binding.role.name, binding.namespace, rule, tuple(running)))
+            if running:
+                grants.append(Grant(binding.role.name, binding.namespace, rule, tuple(running)))
             workloads |= running
         return Access(tuple(grants), workloads, partial)
 

@@ -19,8 +19,8 @@ WRITES_SHARE = 0.38
 PERIOD_SHARE = 0.22  # two are held
 ACCOUNTS_SHARE = 0.1
 RIGHTS_SHARE = 0.08
-ACCOUNT_BYTES = 2500  # with about twenty pods
-RIGHTS_BYTES = 20_000  # with about thirty grants
+ACCOUNT_BYTES = 3200  # with thirty pods
+RIGHTS_BYTES = 28_000  # with thirty grants
 
 MAX_SKEW_SECONDS = 86_400  # a logged time that is further ahead is damage
 SURVEY_SECONDS = 30  # how long the screen makes do with one reading of rights and pods

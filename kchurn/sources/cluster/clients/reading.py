@@ -7,6 +7,7 @@ from msgspec import DecodeError, json
 
 from kchurn.identities import permissions
 from kchurn.identities.permissions import CLUSTER_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES, Binding, Permissions
+from kchurn.identities.survey import MAX_GRANTS
 from kchurn.identities.workloads import merged, user_of, workload_of
 from kchurn.kube.documents import Document, dig, maps
 from kchurn.model.events import AccountFound, Grant, RightsRead, RoleRule, Sink, Workload
@@ -20,7 +21,6 @@ PAGE_OBJECTS = 500  # as kubectl asks for
 MAX_PAGES = 20  # of each kind of role or binding
 PODS_A_LIST = 100  # about a megabyte
 MAX_POD_LISTS = 100
-MAX_GRANTS = 100  # for one resource in one namespace; the narrowest are kept
 TIMEOUT_SECONDS = 20
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
