@@ -25,17 +25,17 @@ class WriterGroups:
         self._writes = writes
         self._counts = counts
         self._identities: dict[str, list[Identity]] = {}  # by group
-        self._parts: dict[tuple[ObjectKey, Shape, int], list[_Part]] = {}
+        self._parts: dict[int, list[_Part]] = {}  # by the id of a count, which outlives the snapshot or is held here
 
     def split(self, key: ObjectKey, shapes: ShapeCounts) -> Iterator[_Part]:
         for shape, counted in shapes:
             if shape.writer.user or not self._directory.has_seen(key):
                 yield (shape.writer.name or "unknown",), shape, counted
                 continue
-            question = (key, shape, counted.count)
-            if question not in self._parts:
-                self._parts[question] = list(self._split(key, shape, counted))
-            yield from self._parts[question]
+            if id(counted) not in self._parts:
+                parts = self._parts[id(counted)] = list(self._split(key, shape, counted))
+                self._parts |= {id(part[2]): [part] for part in parts}  # inside a group, a part comes back
+            yield from self._parts[id(counted)]
 
     def named(self, group: Group) -> Group:
         """With the identities of its writers, if the group is of proved clients."""

@@ -9,14 +9,14 @@ from kchurn.model.identities import ClientKey, SampledClient, Sampling, account_
 from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import ClientRate, Snapshot
 from kchurn.model.wording import count, listing, number, short_user
-from kchurn.views import identity_text, shortening
+from kchurn.views import cost_text, identity_text, shortening
 from kchurn.views.styled import FAINT, NAME, text
 from kchurn.views.tui.columns import Column, plain
 from kchurn.views.tui.grid import Listing
 from kchurn.views.tui.navigation import CLIENTS, Place, targets_of
 from kchurn.views.tui.session import Session
 from kchurn.views.tui.views import requests
-from kchurn.views.tui.views.view import Hints, ListView, Pane
+from kchurn.views.tui.views.view import Hints, ListView, Pane, note
 
 _Client = ClientRate | SampledClient
 
@@ -50,10 +50,12 @@ class Clients(ListView[_Client]):
     hints: ClassVar[Hints] = {
         "open": "all it asks",
         "copy_command": "copy logs",
+        "sort": "sort",
         "prompt('/')": "filter",
         "leave": "back",
     }
     columns = (
+        requests.SERVER_TIME,
         requests.PER_SECOND,
         Column("REQUESTS", plain(lambda client: number(client.requests)), least=9, from_width=100, right=True),
         Column("NO-OPS", plain(lambda client: client.noop_writes and number(client.noop_writes)), least=7, right=True),
@@ -65,7 +67,11 @@ class Clients(ListView[_Client]):
 
     def listing(self, snapshot: Snapshot, session: Session) -> Listing:
         found = super().listing(snapshot, session)
-        return found._replace(columns=_SAMPLED_COLUMNS) if snapshot.clients is None else found
+        if snapshot.clients is not None:
+            return found._replace(sorted_by=requests.sorted_by(snapshot.clients, session))
+        if session.place.asked and snapshot.sampling and not snapshot.sampling.clients:
+            found = found._replace(notes=[note("No such request was in flight yet.")])
+        return found._replace(columns=_SAMPLED_COLUMNS)
 
     def rows(self, snapshot: Snapshot) -> Sequence[_Client]:
         if snapshot.clients is not None:
@@ -129,6 +135,6 @@ def _lines(client: ClientRate) -> Iterator[Text]:
     }
     yield text((" " + " · ".join(f"{label} {fact}" for label, fact in facts.items() if fact), FAINT))
     for target in client.targets:
-        rate = (f"{number(target.per_second):>6}/s ", "bold")
+        rate = (f"{cost_text.server_time(target):>9} {number(target.per_second):>6}/s ", "bold")
         path = "/".join(part for part in (target.namespace, target.name) if part)
         yield text(rate, f"{target.verb:<7} ", requests.code(target), " ", (target.resource, NAME), f" {path}")
