@@ -32,13 +32,13 @@ groups:
           description: "Run `kchurn snapshot --duration 1m --etcd-quota SIZE -o table` for the writer and the fix."
       - alert: KchurnThrottled
         expr: max without (id, namespace, name) (kchurn_finding{pattern="throttled", severity!="info"}) == 1
-        for: 5m
+        for: 2m
         annotations:
           summary: "The API server's priority and fairness is queueing or rejecting requests"
           description: "Run `kchurn snapshot --sample-requests -o table` for the level, who fills it and who suffers."
       - alert: KchurnExpensiveReads
         expr: max without (id, namespace, name) (kchurn_finding{pattern="expensive-reads", severity!="info"}) == 1
-        for: 15m
+        for: 5m
         annotations:
           summary: "Repeated reads of {{ $labels.resource }} cost the API server dearly"
           description: "Run `kchurn snapshot --duration 1m --sample-requests -o table` for the client and the fix."

@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from kchurn import __version__
 from kchurn.model.changes import Change
 from kchurn.model.findings import RANK, Finding
+from kchurn.model.identities import proved
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.storage import StoredResource
 from kchurn.model.wording import printable
@@ -116,11 +117,22 @@ def _findings(snapshot: Snapshot) -> Iterator[Metric]:
         ("kchurn_finding", "1 for each present finding, with its first object.", alerting),
         ("kchurn_allowed_finding", "1 for each present finding that --allow accepts.", allowed),
     ):
-        worst = sorted(findings, key=lambda finding: -RANK[finding.severity])[:MAX_FINDINGS]
-        yield _filled(GaugeMetricFamily(name, meaning, labels=_FINDING_LABELS), map(_finding, worst))
+        yield _filled(GaugeMetricFamily(name, meaning, labels=_FINDING_LABELS), map(_finding, _worst(findings)))
+    meaning = "1 for each client that is proved to be behind a present finding."
+    clients = GaugeMetricFamily("kchurn_finding_client", meaning, labels=["id", "basis", "user", "workload"])
+    yield _filled(clients, (sample for finding in _worst(alerting) for sample in _proved_clients(finding)))
     severities = Counter(finding.severity for finding in alerting)
     counted = GaugeMetricFamily("kchurn_findings", "Present findings, less the accepted ones.", labels=["severity"])
     yield _filled(counted, (((severity,), severities[severity]) for severity in RANK))
+
+
+def _worst(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: -RANK[finding.severity])[:MAX_FINDINGS]
+
+
+def _proved_clients(finding: Finding) -> Iterator[Sample]:
+    for one in proved(finding.identities):
+        yield (finding.id, one.basis, one.user, str(one.workload or "")), 1
 
 
 def _finding(finding: Finding) -> Sample:
