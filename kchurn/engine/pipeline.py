@@ -26,7 +26,7 @@ from kchurn.model import events
 from kchurn.model.changes import Change
 from kchurn.model.interruptions import Interrupted, Resumed
 from kchurn.model.logged import RequestsLogged
-from kchurn.model.requests import LoggedWrite, Request
+from kchurn.model.requests import LoggedWrite, Request, RequestBatch
 from kchurn.model.resources import ENDPOINTS
 from kchurn.model.settings import PROGRAMS_BYTES, Settings
 
@@ -69,6 +69,7 @@ class Pipeline:
         self.handle(events.Load, self._load)
         self.handle(Request, self._request)
         self.handle(LoggedWrite, self._logged_write)
+        self.handle(RequestBatch, self._request_batch)
         self.handle(RequestsLogged, self._requests_logged)
         self.handle(events.RequestsSampled, lambda event: self.witness.add_samples(event))
         self.handle(events.RequestsSampled, lambda event: self._intake.add_samples(event))
@@ -259,13 +260,22 @@ class Pipeline:
         if is_watched and event.action:
             self._audit_matcher.add(event)
         if self._counts_now:
-            self._intake.add_request(event, infer_noops=not is_watched)
+            self._intake.add_requests([event], infer_noops=not is_watched)
 
     def _requests_logged(self, event: RequestsLogged) -> None:
         requests = self.witness.add_logged(event)
-        for request in requests if self._counts_now else ():
+        if requests and self._counts_now:
             self.has_requests = True
-            self._intake.add_request(request, infer_noops=True)
+            self._intake.add_requests(requests, infer_noops=True)
+
+    def _request_batch(self, event: RequestBatch) -> None:
+        """Only a log that is read alone comes in batches, so there is no watch to match them with."""
+        self.has_requests = True
+        changes = self.tracker.logged_without_bodies(event.requests)
+        if self._counts_now:
+            self._intake.add_requests(event.requests, infer_noops=True)
+            for change in changes:
+                self._count(change, None)
 
     def _logged_write(self, event: LoggedWrite) -> None:
         change, document = self.tracker.logged(event.request)

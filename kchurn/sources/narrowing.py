@@ -10,7 +10,7 @@ from kchurn.model import events
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.events import Event, Impact, Notice
 from kchurn.model.logged import RequestsLogged
-from kchurn.model.requests import LoggedWrite, Request
+from kchurn.model.requests import LoggedWrite, Request, RequestBatch
 from kchurn.model.resources import ROUTING, resolve
 from kchurn.model.settings import Selection
 from kchurn.sources.selection import Chosen
@@ -52,7 +52,7 @@ class _Narrower:
             return event if self._chosen.has(event.resource, event.namespace) else None
         if isinstance(event, LoggedWrite):
             return event if self._chosen.has(event.request.resource, event.request.namespace) else None
-        if isinstance(event, RequestsLogged):
+        if isinstance(event, RequestsLogged | RequestBatch):
             return structs.replace(event, requests=tuple(filter(self.keep, event.requests)))
         if isinstance(event, events.RightsRead):
             return event if self._chosen.has(event.resource, event.namespace) else None
