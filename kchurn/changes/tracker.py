@@ -1,7 +1,7 @@
 """Turns sightings of objects into changes."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import DecodeError, msgpack
 
@@ -114,18 +114,27 @@ class Tracker:
             return []
         return [_missed_delete(old, event.time) for old in missing]
 
+    def logged_without_bodies(self, requests: Iterable[Request]) -> list[Change]:
+        """The writes that these requests made. Most are updates of which only the time is new."""
+        changes = []
+        for request in requests:
+            if not request.action:
+                continue
+            old = self.versions.get(request.key)
+            if not old or request.action != "update" or old.version or old.packed or old.uid:
+                changes.append(self.logged(request)[0])
+                continue
+            found = _logged_shapes["update", request.manager, request.subresource, request.client]
+            changes.append(Change(request.time, old.key, found, 0, (), None, request.time - old.seen))
+            old.seen = request.time
+        return changes
+
     def logged(self, request: Request) -> tuple[Change, Document | None]:
         """The write that a request in an audit log made, with a diff if the log has both versions."""
         assert request.action
         key = request.key
         old = self.versions.get(key)
         found = _logged_shapes[request.action, request.manager, request.subresource, request.client]
-        if old and request.action == "update" and not (request.body or old.version or old.packed or old.uid):
-            # Most of a log: with no body now or before, only the time has changed.
-            apart_seconds = request.time - old.seen
-            old.seen = request.time
-            return Change(request.time, old.key, found, 0, (), None, apart_seconds), None
-
         new = _logged_document(request)
         current = Version(old.key if old else key, "", "", request.time, timely=True, owner=None)
         size_bytes = 0

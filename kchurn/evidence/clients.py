@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct, structs
@@ -15,10 +16,10 @@ MAX_TARGETS = 300_000  # in all; past it, those asked for least are counted by r
 MAX_UPDATED_OBJECTS = 100_000
 MAX_NOOP_OBJECTS = 5000  # of one client; any more are counted by resource
 TARGET_BYTES = 450  # with a name of its own
-PAUSE_SECONDS = 150  # so that a read at start-up does not dilute a loop that begins hours later
+PAUSE_SECONDS = 150.0  # so that a read at start-up does not dilute a loop that begins hours later
 READ_TIMES = 64  # enough to see whether reads are evenly spaced
 FIRST_ERROR_CODE = 400
-MICROSECONDS = 1_000_000  # in a second
+MICROSECONDS = 1e6  # in a second
 
 READS = ("get", "list", "watch")
 ANY_NAME = "*"
@@ -71,14 +72,18 @@ class Span(Struct, gc=False):
     def add(self, request: Request) -> None:
         self.last = request.time
         self.count += 1
-        self.shed += request.shed
-        self.queued_seconds += request.queued_seconds
         if request.server_seconds is not None:
             microseconds = round(request.server_seconds * MICROSECONDS)
             self.timed += 1
             self.server_microseconds += microseconds
-            self.longest_microseconds = max(self.longest_microseconds, microseconds)
-            self.shortest_microseconds = min(self.shortest_microseconds, microseconds)
+            # With max() and min(), this method would take twice as long.
+            if microseconds > self.longest_microseconds:
+                self.longest_microseconds = microseconds
+            if microseconds < self.shortest_microseconds:
+                self.shortest_microseconds = microseconds
+        if request.shed or request.queued_seconds:
+            self.shed += request.shed
+            self.queued_seconds += request.queued_seconds
         if self.latest_run:
             self.latest_run.add(request)
 
@@ -134,64 +139,75 @@ class Clients:
         self.by_client: Recent[Client, ClientRequests] = Recent(MAX_CLIENTS + 1)  # and one for the others
         self._max_targets = min(MAX_TARGETS, budget_bytes // TARGET_BYTES)
         self._targets = 0
-        self._updates: Recent[ObjectKey, _LastUpdate] = Recent(min(MAX_UPDATED_OBJECTS, self._max_targets // 3))
+        self._updates: Recent[object, _LastUpdate] = Recent(min(MAX_UPDATED_OBJECTS, self._max_targets // 3))
 
-    def add(self, request: Request) -> ClientRequests:
-        asker = self.by_client.get(request.client) or self._new_client(request.client)
-        self.by_client.move_to_end(asker.client)
-        asker.requests += 1
-        asker.last = request.time
-        asker.shed += request.shed
-        asker.queued_seconds += request.queued_seconds
-        if request.verb == "list":
-            asker.list_seconds += request.server_seconds or 0
-        if request.verb in READS:
-            asker.reads += 1
-            if request.verb != "watch":
-                asker.read_times.append(request.time)
-        if request.code and request.code >= FIRST_ERROR_CODE:
-            asker.refusals += 1
-        selector = LATER_PAGES if request.continued else request.selector
-        # Positional, because this runs for every line of a log.
-        target = Target(
-            request.verb, request.resource, request.subresource, request.namespace, request.name, selector, request.code
-        )
-        span = asker.targets.get(target)
-        if not span:
-            span = asker.targets[target] = Span(request.time)
-            self._targets += 1
-        elif request.time - span.last > PAUSE_SECONDS:
-            span.first = request.time
-            span.latest_run = Span(request.time)
-        span.add(request)
-        if self._targets > self._max_targets:
-            self._fold_rarest()
-        return asker
+    def add(self, requests: Iterable[Request], *, infer_noops: bool) -> Iterable[ClientRequests]:
+        """Returns the clients whose figures have changed. This loop runs for every request of a log."""
+        changed: dict[ClientRequests, None] = {}
+        find_client = self.by_client.get
+        note_as_latest = self.by_client.move_to_end
+        for request in requests:
+            time = request.time
+            verb = request.verb
+            code = request.code
+            asker = find_client(request.client) or self._new_client(request.client)
+            note_as_latest(asker.client)
+            changed[asker] = None
+            asker.requests += 1
+            asker.last = time
+            if verb in READS:
+                asker.reads += 1
+                if verb != "watch":
+                    asker.read_times.append(time)
+                if verb == "list":
+                    asker.list_seconds += request.server_seconds or 0
+            if code and code >= FIRST_ERROR_CODE:
+                asker.refusals += 1
+                asker.shed += request.shed
+            if request.queued_seconds:
+                asker.queued_seconds += request.queued_seconds
+
+            selector = LATER_PAGES if request.continued else request.selector
+            target = Target(
+                verb, request.resource, request.subresource, request.namespace, request.name, selector, code
+            )
+            span = asker.targets.get(target)
+            if not span:
+                span = asker.targets[target] = Span(time)
+                self._targets += 1
+            elif time - span.last > PAUSE_SECONDS:
+                span.first = time
+                span.latest_run = Span(time)
+            span.add(request)
+            if self._targets > self._max_targets:
+                self._fold_rarest()
+
+            if infer_noops and request.action == "update" and (earlier := self._infer_noop(request)):
+                changed[earlier] = None
+        return changed
 
     def _new_client(self, client: Client) -> ClientRequests:
         if len(self.by_client) >= MAX_CLIENTS:
             client = _OTHER_CLIENTS
         return self.by_client.setdefault(client, ClientRequests(client))
 
-    def infer_noop(self, update: Request) -> ClientRequests | None:
+    def _infer_noop(self, update: Request) -> ClientRequests | None:
         """Compares an update with the object's last one. Returns the earlier client, if its write stored nothing.
 
         A write stored nothing if it is answered with the version before it, or the next PUT still sends its version.
         """
-        key = update.key
-        if not (update.sent_version or update.stored_version):  # as of every patch in a log with no bodies
-            self._updates.pop(key, None)
+        place = (update.resource, update.namespace, update.name)  # cheaper to make than its key
+        sent = update.sent_version
+        stored = update.stored_version
+        last = self._updates.pop(place, None)
+        if not (sent or stored):  # as of every patch in a log with no bodies
             return None
-        last = self._updates.get(key)
-        earlier_versions = (update.sent_version, last and last.stored_version)
-        is_noop = bool(update.stored_version) and update.stored_version in earlier_versions
+        is_noop = bool(stored) and stored in (sent, last and last.stored_version)
         if is_noop:
-            self.count_noop(update.client, key, update.time)
-        self._updates.put(
-            key, _LastUpdate(update.client, update.time, update.sent_version, update.stored_version, is_noop)
-        )
-        if last and not last.was_noop and last.sent_version and last.sent_version == update.sent_version:
-            return self.count_noop(last.client, key, last.time)
+            self.count_noop(update.client, update.key, update.time)
+        self._updates.put(place, _LastUpdate(update.client, update.time, sent, stored, is_noop))
+        if last and sent and last.sent_version == sent and not last.was_noop:
+            return self.count_noop(last.client, update.key, last.time)
         return None
 
     def count_noop(self, client: Client, key: ObjectKey, time: float) -> ClientRequests | None:

@@ -16,7 +16,7 @@ FORGET_SECONDS = 4 * 3600
 SWEEP_SECONDS = 10
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class WriterTimeline:
     """One writer's updates to one resource, oldest first, in columns of equal length."""
 
@@ -44,7 +44,12 @@ class WriterTimelines:
         if len(shape.paths) > USUAL_PATHS:  # keeping thousands of wide shapes alive would take hundreds of megabytes
             shape = Shape(shape.action, shape.writer, shape.scope, shape.paths[:1])
         identity = (change.key.resource, shape.writer.name)
-        timeline = self.by_writer.use(identity, lambda: WriterTimeline(*identity))
+        timeline = self.by_writer.get(identity)
+        if timeline:
+            self.by_writer.move_to_end(identity)
+        else:
+            timeline = WriterTimeline(*identity)
+            self.by_writer.put(identity, timeline)
         times = timeline.times
         if times and times[-1] > change.time:
             times.append(times[-1])  # that a write stored nothing is known only later
@@ -62,9 +67,11 @@ class WriterTimelines:
             return
         self._swept = now
         room = self.max_updates
+        horizon = now - FORGET_SECONDS
         quietest_first = sorted(self.by_writer.values(), key=lambda timeline: len(timeline.times))
         for done, timeline in enumerate(quietest_first):
             share = room // (len(quietest_first) - done)
-            too_old = bisect_left(timeline.times, now - FORGET_SECONDS)
-            timeline.forget_oldest(max(too_old, len(timeline.times) - share))
-            room -= len(timeline.times)
+            times = timeline.times
+            if len(times) > share or (times and times[0] < horizon):
+                timeline.forget_oldest(max(bisect_left(times, horizon), len(times) - share))
+            room -= len(times)

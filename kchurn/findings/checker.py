@@ -31,6 +31,9 @@ class Checker:
         """First the object as a whole, then each group of fields that is left, and last any writes that remain."""
         if evidence.mirror_source(history.key):
             return  # its source explains it
+        if _tells_nothing(evidence, history):
+            self._store.note_activity(history.key, None)
+            return
         whole = read_object(evidence, history)
         found = self._results(evidence, whole)
         explained_paths = [path for _, result in found for path in result.explains]
@@ -63,6 +66,13 @@ class Checker:
                     "Please report this."
                 )
         return found
+
+
+def _tells_nothing(evidence: Evidence, history: ObjectHistory) -> bool:
+    """With no field known, as in most logs, an object can only be re-created or hot. Unpacking its writes is dear."""
+    if history.held_paths or evidence.lifecycles.last_of_name(history.key):
+        return False
+    return sum([kept.count for shape, kept in history.shapes.items() if not shape.expected]) < WRITES_A_SHAPE
 
 
 def _most_telling(candidates: Sequence[Filed]) -> list[Filed]:

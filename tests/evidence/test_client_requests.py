@@ -5,9 +5,7 @@ CLIENT = Client("alice", None, "kubectl", None, None)
 
 
 def asked(*requests, budget_bytes=1 << 20):
-    clients = Clients(budget_bytes)
-    for request in requests:
-        asker = clients.add(request)
+    [asker] = Clients(budget_bytes).add(requests, infer_noops=False)
     return asker
 
 

@@ -19,7 +19,7 @@ _ACTIONS: dict[tuple[str, str | None], Action] = {
     ("delete", None): "delete",
 }
 
-# The verb, plural, group and subresource; whether it has a namespace; the code, query and user agent.
+# The verb, plural, group and subresource; whether it lacks a namespace; the code, query and user agent.
 Asked = tuple[str, str, str | None, str | None, bool, int | None, str, str | None]
 
 
@@ -38,7 +38,7 @@ class Operation(Struct, frozen=True, array_like=True, gc=False, cache_hash=True)
 
 
 def operation_of(asked: Asked) -> Operation:
-    verb, plural, group, subresource, has_namespace, code, query, user_agent = asked
+    verb, plural, group, subresource, lacks_namespace, code, query, user_agent = asked
     name = resource_name(plural, group)
     resource = ALIASES.get(name, name)
     subresource = subresource or None
@@ -50,7 +50,7 @@ def operation_of(asked: Asked) -> Operation:
         code=code,
         manager=parameters.get("fieldManager") or (user_agent or "").partition("/")[0] or None,
         action=None if "dryRun" in parameters else _action(verb, resource, subresource, code),
-        namespaced=has_namespace and resource != "namespaces",
+        namespaced=not lacks_namespace and resource != "namespaces",
         continued=verb in READ_VERBS and "continue" in parameters,
         long_running=verb == "watch" or subresource in LONG_RUNNING,
     )

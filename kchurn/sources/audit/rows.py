@@ -1,9 +1,10 @@
 """A request as a flat row, which is cheap to sort and to spool. What repeats in a log is worked out once."""
 
+from collections.abc import Iterable
 from typing import Final, Generic, TypeVar
 
 import durationpy
-from msgspec import DecodeError, Raw, json, msgpack
+from msgspec import DecodeError, Raw, Struct, json, msgpack
 
 from kchurn.kube.documents import Document
 from kchurn.model.memo import Memo
@@ -19,6 +20,19 @@ ENTRY_BYTES = 500  # what Python spends on an entry of a table, beside its text
 SLOW_SECONDS = 0.5  # the API server notes where the time went only for a request that took longer
 NULL_BYTES = len(b"null")
 
+
+class Extras(Struct, array_like=True, gc=False):
+    """The fields of a Request that few rows of a Metadata-level log have."""
+
+    selector: str | None = None
+    stored_version: str | None = None
+    body: bytes | None = None
+    shed: bool = False
+    queued_seconds: float = 0
+
+
+_NO_EXTRAS = Extras()
+
 # A request's stages share the first four, so sorting puts them side by side, the last first.
 # It is a plain tuple because those are made, sorted and decoded fastest.
 Row = tuple[
@@ -32,13 +46,9 @@ Row = tuple[
     int | Operation,
     str | None,  # namespace
     str | None,  # name
-    str | None,  # selector
     str | None,  # the resourceVersion that was sent
-    str | None,  # the resourceVersion that was stored
-    bytes | None,  # the object as stored
     float | None,  # the server's seconds
-    bool,  # whether it was shed
-    float,  # the seconds that it queued
+    Extras | None,
 ]
 TIME: Final = 0
 AUDIT_ID: Final = 1
@@ -58,19 +68,19 @@ class Table(Generic[T]):
     """Numbers values, so that rows share them. Once it is full, a new value stands for itself."""
 
     def __init__(self) -> None:
-        self._values: list[T] = []
+        self.values: list[T] = []
         self._numbers: dict[T, int] = {}
         self._held_bytes = 0
 
     def entry_for(self, value: T) -> int | T:
         if value not in self._numbers and self._held_bytes < TABLE_BYTES:
             self._held_bytes += _weigh(value)
-            self._numbers[value] = len(self._values)
-            self._values.append(value)
+            self._numbers[value] = len(self.values)
+            self.values.append(value)
         return self._numbers.get(value, value)
 
     def value_of(self, entry: int | T) -> T:
-        return self._values[entry] if isinstance(entry, int) else entry
+        return self.values[entry] if isinstance(entry, int) else entry
 
 
 class Rows:
@@ -83,97 +93,116 @@ class Rows:
         self._digest = digest
         self._client_entries = Memo(self._client_entry, weigh=_weigh, budget_bytes=TABLE_BYTES)
         self._operation_entries = Memo(self._operation_entry, weigh=_weigh, budget_bytes=TABLE_BYTES)
+        self._path_entries = Memo(self._path_entry, weigh=_weigh, budget_bytes=TABLE_BYTES)
 
     def request_of(self, event: AuditEvent) -> Request:
-        return self.unpack(self.pack(event, run=0))
+        [request] = self.unpack(self.pack([event], run=0))
+        return request
 
-    def pack(self, event: AuditEvent, run: int) -> Row:
-        verb = event.verb
-        target = event.object_ref
-        code = event.response_status.code if event.response_status else None
-        namespace = name = selector = sent_version = stored_version = body = server_seconds = None
-        if not (target and target.resource):
-            path = "/" + event.uri.partition("?")[0].lstrip("/")
-            operation = Operation(verb, path, code=code, long_running=verb == "watch")
-            entry = self.operations.entry_for(operation)
-        else:
-            query = ""
-            user_agent = None
-            name = target.name
-            if verb not in READ_VERBS:
-                query = event.uri.partition("?")[2]
-                user_agent = event.user_agent
-                name = name or None
-            elif verb != "get":
-                selector, query = selector_in(event.uri)
-            operation, entry = self._operation_entries[
-                verb,
-                target.resource,
-                target.api_group,
-                target.subresource,
-                bool(target.namespace),
-                code,
-                query,
-                user_agent,
-            ]
-            if operation.namespaced:
-                namespace = target.namespace
-            if verb == "update":
-                sent_version = target.resource_version
-            if len(event.response_object) > NULL_BYTES and (stored := self._stored(event.response_object, operation)):
-                name = name or stored.text("name")
-                stored_version = stored.text("resourceVersion")
-                if self._digest or operation.resource != SECRETS:
-                    body = stored.body
-        stages_left = STAGES_LEFT.get(event.stage, 0)
-        if event.stage_time and not stages_left and not operation.long_running:
-            seconds = (event.stage_time - event.received).total_seconds()
-            server_seconds = seconds if seconds >= 0 else None  # the server's clock was set back
-        client = self._client_entries[event.user, event.impersonated_user, event.user_agent, event.addresses]
-        return (
-            event.received.timestamp(),
-            event.id,
-            verb,
-            event.uri,
-            stages_left,
-            run,
-            client,
-            entry,
-            namespace,
-            name,
-            selector,
-            sent_version,
-            stored_version,
-            body,
-            server_seconds,
-            code == TOO_MANY_REQUESTS and _was_shed(event),
-            _queued_seconds(event) if server_seconds and server_seconds >= SLOW_SECONDS else 0.0,
-        )
+    def pack(self, events: Iterable[AuditEvent], run: int) -> list[Row]:
+        """This and `unpack` take many at once, because a call for each would cost as much as its work."""
+        client_entries = self._client_entries
+        operation_entries = self._operation_entries
+        rows: list[Row] = []
+        for event in events:
+            verb = event.verb
+            uri = event.uri
+            target = event.object_ref
+            code = event.response_status.code if event.response_status else None
+            namespace = name = selector = sent_version = server_seconds = extras = None
+            if target and target.resource:
+                query = ""
+                user_agent = None
+                name = target.name
+                if verb not in READ_VERBS:
+                    query = uri.partition("?")[2]
+                    user_agent = event.user_agent
+                    name = name or None
+                    if verb == "update":
+                        sent_version = target.resource_version
+                elif verb != "get":
+                    selector, query = selector_in(uri)
+                operation, entry = operation_entries[
+                    verb,
+                    target.resource,
+                    target.api_group,
+                    target.subresource,
+                    not target.namespace,
+                    code,
+                    query,
+                    user_agent,
+                ]
+                if operation.namespaced:
+                    namespace = target.namespace
+            else:
+                operation, entry = self._path_entries[verb, uri.partition("?")[0], code]
+            stages_left = STAGES_LEFT.get(event.stage, 0)
+            if event.stage_time and not stages_left and not operation.long_running:
+                server_seconds = (event.stage_time - event.received).total_seconds()
+                if server_seconds < 0.0:  # the server's clock was set back
+                    server_seconds = None
+                elif server_seconds >= SLOW_SECONDS:
+                    extras = Extras(queued_seconds=_queued_seconds(event))
+            if selector or event.response_object or code == TOO_MANY_REQUESTS:
+                extras = extras or Extras()
+                extras.selector = selector
+                extras.shed = code == TOO_MANY_REQUESTS and _was_shed(event)
+                if stored := self._stored(event.response_object, operation):
+                    name = name or stored.text("name")
+                    extras.stored_version = stored.text("resourceVersion")
+                    if self._digest or operation.resource != SECRETS:
+                        extras.body = stored.body
+            client = client_entries[event.user, event.impersonated_user, event.user_agent, event.addresses]
+            time = event.received.timestamp()
+            rows.append(
+                (
+                    time,
+                    event.id,
+                    verb,
+                    uri,
+                    stages_left,
+                    run,
+                    client,
+                    entry,
+                    namespace,
+                    name,
+                    sent_version,
+                    server_seconds,
+                    extras,
+                )
+            )
+        return rows
 
-    def unpack(self, row: Row) -> Request:
-        time, _, _, _, _, _, client, entry, namespace, name, selector, sent, stored, body, seconds, shed, queued = row
-        operation = self.operations.value_of(entry)
-        # Positional, because this runs for every request.
-        return Request(
-            time,
-            self._clients.value_of(client),
-            operation.verb,
-            operation.resource,
-            operation.subresource,
-            namespace,
-            name,
-            operation.code,
-            selector,
-            operation.manager,
-            operation.action,
-            sent,
-            stored,
-            body,
-            operation.continued,
-            seconds,
-            shed,
-            queued,
-        )
+    def unpack(self, rows: Iterable[Row]) -> list[Request]:
+        clients = self._clients.values
+        operations = self.operations.values
+        requests = []
+        for time, _, _, _, _, _, client, operation, namespace, name, sent_version, server_seconds, extras in rows:
+            if isinstance(operation, int):
+                operation = operations[operation]
+            extras = extras or _NO_EXTRAS
+            request = Request(
+                time,
+                clients[client] if isinstance(client, int) else client,
+                operation.verb,
+                operation.resource,
+                operation.subresource,
+                namespace,
+                name,
+                operation.code,
+                extras.selector,
+                operation.manager,
+                operation.action,
+                sent_version,
+                extras.stored_version,
+                extras.body,
+                operation.continued,
+                server_seconds,
+                extras.shed,
+                extras.queued_seconds,
+            )
+            requests.append(request)
+        return requests
 
     def _client_entry(self, sender: _Sender) -> int | Client:
         user, impersonated, user_agent, addresses = sender
@@ -190,9 +219,15 @@ class Rows:
         operation = operation_of(asked)
         return operation, self.operations.entry_for(operation)
 
+    def _path_entry(self, asked: tuple[str, str, int | None]) -> tuple[Operation, int | Operation]:
+        """For a URL that names no resource."""
+        verb, path, code = asked
+        operation = Operation(verb, "/" + path.lstrip("/"), code=code, long_running=verb == "watch")
+        return operation, self.operations.entry_for(operation)
+
     def _stored(self, response: Raw, operation: Operation) -> Document | None:
         """The object as the server stored it, if that is what the response holds."""
-        if not operation.action or operation.subresource not in (None, "status"):
+        if len(response) <= NULL_BYTES or not operation.action or operation.subresource not in (None, "status"):
             return None
         body = bytes(response)
         try:

@@ -10,9 +10,10 @@ import zstandard
 from msgspec import msgpack
 
 from kchurn.model.errors import CannotObserve
-from kchurn.sources.audit.rows import Row
+from kchurn.sources.audit.rows import TIME, Row
 
 BATCH_ROWS = 200  # a merge holds about one batch of each run that overlaps the others in time
+LEVEL = -5  # against level 1: half the time, for half as many bytes again
 
 _DECODER = msgpack.Decoder(list[Row])
 
@@ -26,7 +27,7 @@ class _Batch(NamedTuple):
 
 
 class Spool:
-    """Takes runs of rows, and merges them as often as it is asked to."""
+    """Takes sorted runs of rows, and merges them as often as it is asked to."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None  # has no name, so nothing is left behind
@@ -35,7 +36,6 @@ class Spool:
 
     def add(self, rows: list[Row], *, last: bool) -> None:
         """A log of one run never touches the disk."""
-        rows.sort()
         if last and not self._file:
             self._only_run = rows
             return
@@ -46,7 +46,7 @@ class Spool:
             raise CannotObserve(f"cannot spool the log to {folder}: {error.strerror}. Set TMPDIR.") from None
 
     def merged(self) -> Iterator[list[Row]]:
-        """Every row in order, some at a time. A batch is read only when its time has come."""
+        """Every row in order, some at a time and never none. A batch is read only when its time has come."""
         pending = list(self._only_run)
         carried = 0
         for batch in sorted(self._batches):
@@ -54,22 +54,26 @@ class Spool:
             if len(pending) > 2 * carried:
                 pending.sort()
                 due = bisect_left(pending, (batch.first_time,))
-                yield pending[:due]
+                yield from _in_batches(pending[:due])
                 del pending[:due]
                 carried = len(pending)
             pending += self._read(batch)
         pending.sort()
-        yield pending
+        yield from _in_batches(pending)
 
     def _write(self, rows: list[Row]) -> None:
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        compressor = zstandard.ZstdCompressor(level=1)
-        for start in range(0, len(rows), BATCH_ROWS):
-            packed = compressor.compress(msgpack.encode(rows[start : start + BATCH_ROWS]))
-            self._batches.append(_Batch(rows[start][0], self._file.tell(), len(packed)))
+        compressor = zstandard.ZstdCompressor(level=LEVEL)
+        for batch in _in_batches(rows):
+            packed = compressor.compress(msgpack.encode(batch))
+            self._batches.append(_Batch(batch[0][TIME], self._file.tell(), len(packed)))
             self._file.write(packed)
         self._file.flush()
 
     def _read(self, batch: _Batch) -> list[Row]:
         assert self._file
         return _DECODER.decode(zstandard.decompress(os.pread(self._file.fileno(), batch.length, batch.offset)))
+
+
+def _in_batches(rows: list[Row]) -> Iterator[list[Row]]:
+    return (rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS))

@@ -1,26 +1,25 @@
 """Joins the stages and copies of each request into one, and gives the requests in order of time."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from operator import itemgetter
+from itertools import chain, islice
+from operator import attrgetter, itemgetter
 
 from msgspec import structs
 
 from kchurn.model.requests import Request
+from kchurn.sources.audit.copies import MAX_COPIES, Copies
 from kchurn.sources.audit.native import FIRST_YEAR, LAST_YEAR, STAGES_LEFT, WRITE_VERBS, AuditEvent
-from kchurn.sources.audit.rows import AUDIT_ID, IDENTITY_FIELDS, OPERATION, STAGES_TO_COME, TIME, URI, VERB, Row, Rows
+from kchurn.sources.audit.rows import AUDIT_ID, IDENTITY_FIELDS, OPERATION, STAGES_TO_COME, TIME, Row, Rows
 from kchurn.sources.audit.spool import Spool
 from kchurn.sources.digests import Digester
 
 # A run is what is held in memory before it is sorted and spooled. Either limit keeps it under 40 MiB.
 RUN_BYTES = 32 << 20
 RUN_REQUESTS = 25_000
-
-# An aggregated API server logs a request again, under the same auditID and by its own clock.
-COPY_SECONDS = 1.0
-MAX_COPIES = 2  # an auditID on more requests than this was scrubbed, or chosen by a client
 
 _Identity = tuple[float, str, str, str]  # what the stages of one request share
 
@@ -39,79 +38,44 @@ class LoggedRequests:
         self._rows = Rows(digest)
         self._spool = Spool()
         self._runs = 0
-        self._run_bytes = 0
-        self._run: dict[_Identity, Row] = {}  # the latest stage so far
-        self._watches_shown: dict[_Identity, datetime] = {}  # when the run first shows each
+        self._run = _Run()
         self._shared_ids: set[str] = set()
 
     def add(self, events: list[AuditEvent], size_bytes: int) -> None:
         """Events become rows at once, while they are still in the processor's cache."""
         run = self._run
-        for event in _without_answered_stages(events):
-            row = self._rows.pack(event, self._runs)
-            identity = row[:IDENTITY_FIELDS]
-            if row[STAGES_TO_COME] < run.setdefault(identity, row)[STAGES_TO_COME]:
-                run[identity] = row
-            if event.verb == "watch" and event.stage_time:
-                shown = self._watches_shown.get(identity, event.stage_time)
-                self._watches_shown[identity] = min(shown, event.stage_time)
-        self._run_bytes += size_bytes
-        if self._run_bytes > RUN_BYTES or len(run) > RUN_REQUESTS:
+        events = _without_answered_stages(events)
+        run.add(self._rows.pack(events, self._runs))
+        run.note_watches([event for event in events if event.verb == "watch"])
+        run.size_bytes += size_bytes
+        if run.size_bytes > RUN_BYTES or len(run) > RUN_REQUESTS:
             self._end_run(last=False)
 
     def finish(self) -> None:
         self._end_run(last=True)
 
     def __iter__(self) -> Iterator[Request]:
-        start = self.start
-        unpack = self._rows.unpack
-        # Two generations of what was given lately, by auditID. They hold at least the last COPY_SECONDS.
-        recent: dict[str, Row] = {}
-        earlier: dict[str, Row] = {}
-        renewed = -math.inf
-        for rows in self._spool.merged():
-            for row in rows:
-                time = row[TIME]
-                audit_id = row[AUDIT_ID]
-                if time > renewed + COPY_SECONDS or len(recent) > RUN_REQUESTS:
-                    earlier = recent
-                    recent = {}
-                    renewed = time
-                given = recent.get(audit_id) or earlier.get(audit_id)
-                if given and self._is_copy(row, given):
-                    continue
-                recent[audit_id] = row
-                yield unpack(row) if time >= start else structs.replace(unpack(row), time=start)
+        return chain.from_iterable(self.batches())
 
-    def _is_copy(self, row: Row, given: Row) -> bool:
-        if row[AUDIT_ID] in self._shared_ids:
-            return row[:IDENTITY_FIELDS] == given[:IDENTITY_FIELDS]
-        same_path = row[URI].partition("?")[0] == given[URI].partition("?")[0]
-        return row[VERB] == given[VERB] and same_path and row[TIME] - given[TIME] < COPY_SECONDS
+    def batches(self) -> Iterator[list[Request]]:
+        """The requests, some hundreds at a time."""
+        copies = Copies(self._shared_ids)
+        for rows in self._spool.merged():
+            requests = self._rows.unpack(copies.leave_out(rows))
+            for place in range(bisect_left(requests, self.start, key=attrgetter("time"))):
+                requests[place] = structs.replace(requests[place], time=self.start)  # a watch from before the log
+            yield requests
 
     def _end_run(self, *, last: bool) -> None:
-        rows = list(self._run.values())
-        self._extend_span()
-        self._find_shared_ids(rows)
+        rows = self._run.sorted_rows()
+        times = self._run.outermost_times(rows)
+        self.start = min([self.start, *times])
+        self.end = max([self.end, *times])
+        self._shared_ids.update(self._run.shared_ids())
         self._take_stock(rows)
-        self._run = {}
-        self._watches_shown = {}
-        self._run_bytes = 0
+        self._run = _Run()
         self._runs += 1
         self._spool.add(rows, last=last)
-
-    def _extend_span(self) -> None:
-        """A watch that ends in the log may have begun long before it, and does not make the log any longer."""
-        watches = self._watches_shown
-        times = [row[TIME] for identity, row in self._run.items() if row[VERB] != "watch" or identity not in watches]
-        times += [_time_in_log(shown, identity[TIME]) for identity, shown in watches.items()]
-        self.start = min(self.start, min(times, default=math.inf))
-        self.end = max(self.end, max(times, default=-math.inf))
-
-    def _find_shared_ids(self, rows: list[Row]) -> None:
-        uses = Counter(map(itemgetter(AUDIT_ID), rows))
-        if len(uses) < len(rows):
-            self._shared_ids.update(audit_id for audit_id, used in uses.items() if used > MAX_COPIES)
 
     def _take_stock(self, rows: list[Row]) -> None:
         self.total += len(rows)
@@ -128,9 +92,63 @@ class LoggedRequests:
                     self.unanswered_writes += requested
 
 
+class _Run:
+    """The latest stage so far of each request in one stretch of a log."""
+
+    def __init__(self) -> None:
+        self.size_bytes = 0
+        self._by_id: dict[str, Row] = {}
+        self._namesakes: dict[_Identity, Row] = {}  # requests whose auditID another has taken
+        self._watches_shown: dict[_Identity, datetime] = {}  # when the run first shows each
+
+    def __len__(self) -> int:
+        return len(self._by_id) + len(self._namesakes)
+
+    def add(self, rows: list[Row]) -> None:
+        for row in rows:
+            held = self._by_id.setdefault(row[AUDIT_ID], row)
+            if held is row:
+                continue
+            identity = row[:IDENTITY_FIELDS]
+            if identity == held[:IDENTITY_FIELDS]:
+                self._by_id[row[AUDIT_ID]] = _later_stage(held, row)
+            else:
+                self._namesakes[identity] = _later_stage(self._namesakes.get(identity, row), row)
+
+    def note_watches(self, watches: list[AuditEvent]) -> None:
+        for watch in watches:
+            if shown := watch.stage_time:
+                identity = (watch.received.timestamp(), watch.id, watch.verb, watch.uri)
+                self._watches_shown[identity] = min(shown, self._watches_shown.get(identity, shown))
+
+    def sorted_rows(self) -> list[Row]:
+        return sorted(chain(self._by_id.values(), self._namesakes.values()))
+
+    def shared_ids(self) -> list[str]:
+        """The auditIDs that do not tell requests apart."""
+        further_uses = Counter(row[AUDIT_ID] for row in self._namesakes.values())
+        return [audit_id for audit_id, uses in further_uses.items() if 1 + uses > MAX_COPIES]
+
+    def outermost_times(self, sorted_rows: list[Row]) -> list[float]:
+        """A watch that ends in the log may have begun long before it, and does not make the log any longer."""
+        watches = self._watches_shown
+
+        def first_time(rows: Iterable[Row]) -> Iterator[float]:
+            return islice((row[TIME] for row in rows if row[:IDENTITY_FIELDS] not in watches), 1)
+
+        times = [_time_in_log(shown, identity[TIME]) for identity, shown in watches.items()]
+        return [*times, *first_time(sorted_rows), *first_time(reversed(sorted_rows))]
+
+
+def _later_stage(held: Row, row: Row) -> Row:
+    return row if row[STAGES_TO_COME] < held[STAGES_TO_COME] else held
+
+
 def _without_answered_stages(events: list[AuditEvent]) -> list[AuditEvent]:
     """Most first stages have their last close behind them, and need no row. A watch's says when it showed."""
     last_stages = {event.id: event for event in events if event.stage not in STAGES_LEFT}
+    if len(last_stages) == len(events):  # the audit policy omits first stages
+        return events
     return [
         event
         for event in events
