@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, structs
 
 from kchurn.changes.attribution.audit_match import AuditMatcher
+from kchurn.changes.recent_versions import RecentVersions
 from kchurn.changes.tracker import Tracker, key_of
 from kchurn.counts.writes import Counts
 from kchurn.engine.interruptions import Interruptions
+from kchurn.engine.stopped import PastFindings
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.intake import Intake
 from kchurn.findings import expected, registry
@@ -33,6 +35,7 @@ from kchurn.model.settings import PROGRAMS_BYTES, Settings
 LEAST_SPARE_SHARE = 1 / 8  # of a limit that is too small even for those
 # Shares of what --max-memory leaves. The rest is for the watches, and what the allocator does not give back.
 VERSIONS_SHARE = 0.4
+RECENT_VERSIONS_SHARE = 0.04  # only with a window, and then out of the share above
 COUNTS_SHARE = 0.1
 EVIDENCE_SHARE = 0.24  # half of it is used only with an audit log
 IDENTITIES_SHARE = 0.06  # most of it is used only with samples or a followed log
@@ -47,6 +50,7 @@ class Pipeline:
     def __init__(self, settings: Settings, on_change: Callable[[Change], None] | None = None) -> None:
         self.settings = settings
         self.ticks_run_rules = True  # a replay turns this off while it hurries to a moment
+        self.marked_at: float | None = None
         self._on_change = on_change
         limit_bytes = settings.max_memory_bytes
         self._spare_bytes = max(limit_bytes - PROGRAMS_BYTES, limit_bytes * LEAST_SPARE_SHARE)
@@ -97,12 +101,25 @@ class Pipeline:
         standing = self.scheduler.store.standing(self.evidence.now)
         return linked_and_ordered(merge(self.evidence, standing, self.allowances))
 
+    def mark_before(self, time: float | None) -> None:
+        """A replay that goes back takes the rates again as it passes `time`."""
+        self.marked_at = time
+        self.counts.mark(None)
+        self._mark_if_due(until=self.counts.now)
+
+    def _mark_if_due(self, *, until: float) -> None:
+        counts = self.counts
+        time = self.marked_at
+        if time and counts.marked_at is None and counts.began < time and counts.now <= time <= until:
+            counts.mark(time)
+
     def _forget_everything(self, window_seconds: float | None, *, keep_findings: bool) -> None:
         self._window_seconds = window_seconds
         self._findings_age_out = window_seconds is not None and not keep_findings
         self.catalogue = Catalogue()
         self.allowances = Allowances(self.settings.allowed, self.catalogue)
-        self.tracker = Tracker(self.catalogue, int(self._spare_bytes * VERSIONS_SHARE))
+        versions_share = VERSIONS_SHARE - RECENT_VERSIONS_SHARE if window_seconds else VERSIONS_SHARE
+        self.tracker = Tracker(self.catalogue, int(self._spare_bytes * versions_share))
         self._audit_matcher = AuditMatcher()
         self._intake = Intake(
             self.catalogue,
@@ -127,6 +144,10 @@ class Pipeline:
         """Forgets what has happened, and keeps what exists."""
         self.counts = Counts(self._window_seconds, int(self._spare_bytes * COUNTS_SHARE), now)
         self.scheduler = Scheduler(registry.RULES, ages_out=self._findings_age_out)
+        self.past_findings = PastFindings() if self._findings_age_out else None
+        recent_bytes = int(self._spare_bytes * RECENT_VERSIONS_SHARE)
+        self.recent_versions = RecentVersions(recent_bytes) if self._window_seconds else None
+        self.tracker.versions.forget_firsts()
         self.witness.start_again(now)
         self._intake.start_again(now, self.scheduler if self._counts_now else None)
 
@@ -176,6 +197,8 @@ class Pipeline:
                 self._intake.add_noop(request)
         if self.counting and self.ticks_run_rules:
             self.scheduler.run(self.evidence, for_report=False)
+            if self.past_findings and self.past_findings.is_due(self.evidence.now):
+                self.past_findings.remember(self.findings(), self.evidence.now)
         self._intake.hold_bounds(kept=self.scheduler.store)
 
     def _ended(self, event: events.Ended) -> None:
@@ -188,6 +211,7 @@ class Pipeline:
     def _advance(self, now: float) -> None:
         self._intake.set_time(now)
         self.witness.advance(now)
+        self._mark_if_due(until=self.evidence.now)
         self.counts.advance(self.evidence.now, kept=self.scheduler.store)
 
     def _object_seen(self, event: events.ObjectSeen) -> None:
@@ -223,6 +247,8 @@ class Pipeline:
         self.counts.add(change)
         self.witness.writes.add(change)
         self._intake.add_write(change, document)
+        if self.recent_versions and document and (history := self.evidence.history.get(change.key)):
+            self.recent_versions.add(change.key, history.writes, change.time, document.body)
         if self._on_change:
             self._on_change(change)
 

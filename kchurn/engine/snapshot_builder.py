@@ -8,10 +8,10 @@ from msgspec import structs
 from kchurn.counts import requests
 from kchurn.counts.ranking import Ranked, Ranking
 from kchurn.counts.writes import ObjectCounts
-from kchurn.engine import detail
+from kchurn.engine import detail, stopped
 from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
-from kchurn.engine.rows import RowBuilder
+from kchurn.engine.rows import RowBuilder, more_words
 from kchurn.engine.storage import storage_of
 from kchurn.findings.allowances import Allowances
 from kchurn.findings.merge import MergedFinding, unexpected_objects
@@ -38,10 +38,20 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
     if query.only_target:
         query = structs.replace(query, only=evidence.started.target)
     merged = pipeline.findings()
+    stopped_seconds: dict[str, float] = {}
+    if not query.report:
+        merged, stopped_seconds = stopped.for_screen(merged, pipeline.past_findings, evidence, counts)
     witness = pipeline.witness
     directory = Directory(witness, witness.survey(fresh=query.report), evidence)
     shown = [_named(one, directory, pipeline.allowances) for one in merged if _is_shown(one, query)]
-    ranking = Ranking(counts, evidence, query, unexpected=unexpected_objects(merged), among=_among(merged, query))
+    ranking = Ranking(
+        counts,
+        evidence,
+        query,
+        unexpected=unexpected_objects(merged),
+        more_words=more_words(pipeline, query, shown),
+        among=_among(merged, query),
+    )
     rows = RowBuilder(pipeline, query, ranking, shown)
     is_grouped = query.group_by != "object"
     top_rows = ranking.top_rows() if query.report or not is_grouped else []
@@ -81,7 +91,9 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
     if query.client:
         found = structs.replace(found, client=targets.of_client(query.client, witness, directory, evidence))
     timeline = snapshot.Timeline(counts.timeline_step_seconds, tuple(counts.timeline))
-    return structs.replace(found, looked_seconds=looked_seconds, timeline=timeline)
+    return structs.replace(
+        found, looked_seconds=looked_seconds, timeline=timeline, present=ranking.present(stopped_seconds)
+    )
 
 
 def _named(one: MergedFinding, directory: Directory, allowances: Allowances) -> MergedFinding:
@@ -199,6 +211,4 @@ def _detail(
         counted = pipeline.counts.rows.get(key) or ObjectCounts(key, None, {})
         ranked = Ranked(row=counted, writes=0, size_bytes=0, expected=False)
     row = naming.named_row(rows.row(ranked, changes=DETAILED_CHANGES), directory, infer=True)
-    return detail.of(
-        row, pipeline.evidence.history.get(key), pipeline.evidence.document(key), with_yaml=query.with_yaml
-    )
+    return detail.of(row, query, pipeline.evidence, pipeline.recent_versions)

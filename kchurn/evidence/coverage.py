@@ -1,15 +1,20 @@
 """What is being watched, what is not, and why."""
 
+import math
+
 from msgspec import structs
 
 from kchurn.model.events import WatchChanged
+from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import WatchCoverage
 
 
 class Watches:
     """The state of each watch, by resource and namespace."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, after_gap: bool = False) -> None:
+        self._after_gap = after_gap  # between two recordings
+        self._watched_since: dict[tuple[str, str | None], float] = {}
         self.lines: dict[tuple[str, str | None], WatchCoverage] = {}
         self.sizes: dict[str, int] = {}  # how many objects the server said that each resource has
         self._context: dict[str, WatchChanged] = {}  # watches that only explain others, and are never counted
@@ -22,6 +27,10 @@ class Watches:
         if event.state == "replaced":
             self.lines.pop(key, None)
             return
+        if event.state != "watching" or event.gap:
+            self._watched_since.pop(key, None)
+        if event.state == "watching":
+            self._watched_since.setdefault(key, event.time)
         gaps = int(event.gap)
         if old := self.lines.get(key):
             gaps += old.gaps
@@ -53,6 +62,13 @@ class Watches:
     def watching(self, resource: str, namespace: str | None) -> bool:
         lines = (self.lines.get((resource, within)) for within in (None, namespace))
         return any(line and line.state == "watching" for line in lines)
+
+    def unbroken(self, key: ObjectKey, *, since: float) -> bool:
+        """Whether a write to an object would have been seen at any time since then. A log has no watches to break."""
+        watches = [watch for watch in ((key.resource, None), (key.resource, key.namespace)) if watch in self.lines]
+        if not watches:
+            return not self._after_gap
+        return any(self._watched_since.get(watch, math.inf) <= since for watch in watches)
 
     def covers(self, resource: str) -> bool:
         """Whether a resource is watched in any namespace."""

@@ -92,7 +92,7 @@ class Intake:
         """Forgets what would be wrong after a gap: deletes in it were not seen, and the server counted on."""
         self._listener = None
         lifecycles = Lifecycles(int(self._budget_bytes * LIFECYCLES_SHARE))
-        self.evidence = replace(self.evidence, watches=Watches(), lifecycles=lifecycles)
+        self.evidence = replace(self.evidence, watches=Watches(after_gap=True), lifecycles=lifecycles)
         self.evidence.metrics.samples.clear()
         for resource in (SERVICES, SLICES):
             self.evidence.routing.sweep(ListEnded(self.evidence.now, resource, None, began=math.inf))

@@ -50,7 +50,7 @@ class Leaders:
     def followed_by(self, key: CauseKey, result: Result) -> CauseKey | None:
         for leader in self._candidates(result):
             lead = leader.result
-            meanwhile = lead.first - ECHO_SECONDS < result.last < lead.last + lead.lasts_seconds
+            meanwhile = lead.first - ECHO_SECONDS < result.last < lead.ends_at
             if leader.key != key and meanwhile:
                 return leader.key
         return None

@@ -75,7 +75,7 @@ class Result:
 
     first: float
     last: float
-    lasts_seconds: float = SHORTEST_LASTS_SECONDS  # how long after `last` the screen keeps it
+    lasts_seconds: float = SHORTEST_LASTS_SECONDS  # how long after `last` it has stopped
     settles_at: float | None = None  # if nothing more has happened by then, it was finite
     settled: "Result | None" = None  # and this is what remains of it
 
@@ -95,6 +95,11 @@ class Result:
         if self.progress == "loop" or is_dangerous(self.cost, self.progress):
             return "warning"
         return "info"
+
+    @property
+    def ends_at(self) -> float:
+        """When it ages out, where results do."""
+        return self.last + max(self.lasts_seconds, SHORTEST_LASTS_SECONDS)
 
     @property
     def cited(self) -> Sequence[ObjectKey]:

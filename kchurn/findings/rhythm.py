@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 SHORTEST_LASTS_SECONDS = 60
+SHORTEST_QUIET_SECONDS = 10  # a busy controller or API server can stall for a few
 ONE_OFF_LASTS_SECONDS = 900  # for what has no period yet: long enough to see a ten-minute one come round
 PATIENCE = 2.5  # gaps; so one missed round, with jitter, is not taken for the end
 SHORTEST_SETTLING_SECONDS = 5
@@ -35,7 +36,9 @@ def per_minute(times: Sequence[float]) -> float:
 
 def lasts(times: Iterable[float]) -> float:
     """How long a cause that acted at `times` may be quiet before it has stopped."""
-    return max(SHORTEST_LASTS_SECONDS, PATIENCE * max(gaps(times), default=0))
+    pauses = gaps(times)
+    least = SHORTEST_QUIET_SECONDS if len(pauses) >= PERIODIC_GAPS else SHORTEST_LASTS_SECONDS
+    return max(least, PATIENCE * max(pauses, default=0))
 
 
 def settles(times: Sequence[float]) -> float:

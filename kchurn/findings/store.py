@@ -145,7 +145,7 @@ class ResultStore:
         for key, by_subject in list(self._causes.items()):
             for subject, held in list(by_subject.items()):
                 result = held.filed.result
-                if now > result.last + result.lasts_seconds and not self._as_it_stands(result, now):
+                if now > result.ends_at and not self._as_it_stands(result, now):
                     self._withdraw(key, subject)
 
     def __contains__(self, key: object) -> bool:
@@ -165,7 +165,7 @@ class ResultStore:
         return found
 
     def _as_it_stands(self, result: Result, now: float) -> Result | None:
-        if self._ages_out and now > result.last + result.lasts_seconds:
+        if self._ages_out and now > result.ends_at:
             return None
         is_quiet = result.settles_at is not None and now > result.settles_at
         if is_quiet and result.subject not in self._unchecked:

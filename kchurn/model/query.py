@@ -1,5 +1,6 @@
 """What a view asks of the pipeline."""
 
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
@@ -8,6 +9,8 @@ from kchurn.model.identities import ClientKey
 from kchurn.model.resources import ObjectKey
 
 Sort = Literal["writes", "bytes", "name"]
+# On the screen "writes" is the present rate. "total" is then the window's, and "before" the rate at the mark.
+RowSort = Literal[Sort, "total", "before"]
 RequestSort = Literal["time", "count", "bytes"]
 GroupBy = Literal["object", "resource", "namespace", "writer", "field", "owner"]
 
@@ -19,11 +22,19 @@ class Asked(NamedTuple):
     resource: str
 
 
+class MarkedChange(NamedTuple):
+    """A write from which the user wants an object's net change."""
+
+    key: ObjectKey
+    number: int  # among the object's writes
+    time: datetime
+
+
 class Query(Struct, frozen=True):
     """Which rows a view wants, in what order, and in how much depth."""
 
     top: int = 20
-    sort: Sort = "writes"
+    sort: RowSort = "writes"
     request_sort: RequestSort = "count"  # of requests and clients
     asked: Asked | None = None  # only the clients that send this
     group_by: GroupBy = "object"
@@ -44,6 +55,8 @@ class Query(Struct, frozen=True):
     client: ClientKey | None = None  # whose targets are wanted, all of them
     with_storage: bool = False  # each resource's, and the contents of `resource`
     with_contents: bool = False  # the same, with the contents of the largest resources, as in every report
+    with_net_change: bool = False
+    marked_change: MarkedChange | None = None  # of the object in `detail`
     wants_samples: bool = False  # requests are sampled for as long as such queries keep coming
 
     def asks_for_same_rows(self, other: "Query") -> bool:
@@ -54,6 +67,8 @@ class Query(Struct, frozen=True):
             keep=self.keep,
             detail=self.detail,
             with_yaml=self.with_yaml,
+            with_net_change=self.with_net_change,
+            marked_change=self.marked_change,
             wants_samples=self.wants_samples,
         )
 
@@ -65,6 +80,6 @@ class Query(Struct, frozen=True):
 class Control(Struct, frozen=True):
     """A request to change what the collector does."""
 
-    verb: Literal["reset", "play", "pause", "speed", "seek", "skip", "go", "sample"]
+    verb: Literal["reset", "play", "pause", "speed", "seek", "skip", "go", "sample", "mark", "unmark"]
     # A factor for the speed, a share of the file to seek to, steps to skip, a time to go to, or seconds to sample.
     amount: float = 0

@@ -9,11 +9,13 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from kchurn.model.changes import Action, Certainty, DiffLine, Scope
+from kchurn.model.changes import Action, Certainty, DiffLine, Scope, YamlLine
 from kchurn.model.events import WatchDetail, WatchState
 from kchurn.model.findings import Activity, Finding
 from kchurn.model.identities import ClientDetail, Identity, Sampling
+from kchurn.model.net_change import NetChange
 from kchurn.model.overview import Overview
+from kchurn.model.present import Present, Rate
 from kchurn.model.resources import ObjectKey
 from kchurn.model.storage import Storage
 
@@ -129,6 +131,8 @@ class RecentChange(Part, frozen=True):
     reason: str | None
     user: str | None
     diff: Sequence[DiffLine]
+    number: int = 0  # among its object's writes
+    blamed: bool = False  # it changes a field that a finding is about
 
 
 class Cost(Struct, frozen=True):
@@ -169,6 +173,8 @@ class Row(Counters, frozen=True):
     recent_changes: Sequence[RecentChange]
     activity: Activity | None = None  # the work that its writes are, if they are known to be work
     about: str | None = None  # for an Event, its reason and its object
+    net_change: NetChange | None = None  # since it was first seen
+    rate: Rate | None = None
     trend: tuple[int, ...] = ()
 
     @property
@@ -179,6 +185,7 @@ class Row(Counters, frozen=True):
 class Group(Counters, frozen=True):
     key: str
     object_count: int
+    rate: Rate | None = None
     trend: tuple[int, ...] = ()
 
 
@@ -230,7 +237,13 @@ class Detail(Part, frozen=True):
     row: Row
     values: Sequence[FieldValues]
     owners: Sequence[Ownership]
-    yaml: str | None
+    yaml_lines: Sequence[YamlLine]
+    net_diff: Sequence[DiffLine]  # of the row's net change
+    since_marked: bool = False  # which starts at a marked change
+
+    @property
+    def yaml(self) -> str:
+        return "".join(f"{line.text}\n" for line in self.yaml_lines)
 
 
 class Timeline(Part, frozen=True):
@@ -265,6 +278,7 @@ class Snapshot(Part, frozen=True):
     writes_by: WritesBy | None = None  # in a report, unless the first release made it
     loading: str | None = None  # set until counting starts
     looked_seconds: float = 0
+    present: Present = Present()
     timeline: Timeline | None = None
     detail: Detail | None = None
     client: ClientDetail | None = None

@@ -14,9 +14,9 @@ _OPTIONAL = {
     "Cost": ("resource_watch_bytes_per_minute",),
     "Snapshot": ("storage", "sampling", "writes_by"),
     "SourceInfo": ("excluded_resources", "ignored_fields"),
-    "Row": ("activity", "about"),
+    "Row": ("activity", "about", "net_change"),
 }
-_FOR_THE_SCREEN = ("Detail", "FieldValues", "Ownership", "Replay", "Timeline")
+_FOR_THE_SCREEN = ("Detail", "FieldValues", "Ownership", "Replay", "Timeline", "Mark", "Present", "Rate", "YamlLine")
 
 
 def render(report: object) -> str:

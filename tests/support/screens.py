@@ -18,6 +18,13 @@ from tests.support.objects import make
 from tests.support.simulation import Simulation
 
 
+def _marks(pipeline, control):
+    if control.verb not in ("mark", "unmark"):
+        return False
+    pipeline.mark_before(pipeline.counts.now if control.verb == "mark" else None)
+    return True
+
+
 class Simulated:
     """A simulation's snapshots, each passed through `edit`."""
 
@@ -29,7 +36,8 @@ class Simulated:
         return self.edit(build_snapshot(self.sim.pipeline, query))
 
     def tell(self, control):
-        self.sim.begin()
+        if not _marks(self.sim.pipeline, control):
+            self.sim.begin()
 
 
 class Shop(Simulated):
@@ -68,7 +76,8 @@ class Replayed:
         return structs.replace(build_snapshot(self.pipeline, query), replay=None if query.report else self.player.state)
 
     def tell(self, control):
-        self.player.control(control)
+        if not _marks(self.pipeline, control):
+            self.player.control(control)
         self.player.catch_up(600)
 
 

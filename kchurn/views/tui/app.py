@@ -9,7 +9,7 @@ from msgspec import structs
 from textual import events
 
 from kchurn.model.errors import WrongUsage
-from kchurn.model.query import Control, GroupBy, Query, RequestSort, Sort
+from kchurn.model.query import Control, GroupBy, MarkedChange, Query, RequestSort, RowSort
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Counters, Snapshot
 from kchurn.model.wording import duration
@@ -19,7 +19,7 @@ from kchurn.views.tui.base_app import BaseApp
 from kchurn.views.tui.navigation import CLIENTS, RANKING, REQUESTS, Hidden, Place, objects_of
 from kchurn.views.tui.poller import SnapshotProvider
 from kchurn.views.tui.prompt import Mode
-from kchurn.views.tui.tabs import TABS, changes
+from kchurn.views.tui.tabs import TABS, changes, net
 
 SAVED_ROWS = 50
 SAMPLING_SECONDS = 180  # a write each second is caught about four times a minute
@@ -42,9 +42,15 @@ class ChurnApp(BaseApp):
         self.theme = "textual-light" if light else "textual-dark"
         self._kubectl_flags = kubectl_flags
         self._has_opened_target = False
+        self._has_loaded = False
 
     def take_snapshot(self, query: Query, snapshot: Snapshot) -> None:
+        is_first = not snapshot.loading and not self._has_loaded
+        self._has_loaded |= is_first
         super().take_snapshot(query, snapshot)
+        if is_first and snapshot.replay and snapshot.source.origin == "audit-log" and self.session.sort == "writes":
+            self.session.sort = "total"  # a log alone is history, and its last minute says little
+            self._changed()
         target = snapshot.source.target
         if target and not self._has_opened_target:
             self._has_opened_target = True
@@ -144,8 +150,22 @@ class ChurnApp(BaseApp):
         if row and row.recent_changes:
             self.page.grid.move(0)  # so that the pane stays on this object if another takes the top
             session.tab = changes.TAB
-            session.step = min(max((session.step or 0) + back, 0), len(row.recent_changes) - 1)
+            session.step = min(max(session.chosen_step(row) + back, 0), len(row.recent_changes) - 1)
             self._changed()
+
+    async def action_mark_change(self) -> None:
+        await self.caught_up()
+        session = self.session
+        row = self.page.object_row
+        if row and row.recent_changes:
+            write = row.recent_changes[::-1][session.chosen_step(row)]
+            session.marked_change = MarkedChange(row.key, write.number, write.time)
+            self.page.grid.move(0)
+            self.action_tab(TABS.index(net.TAB))
+
+    def action_unmark_change(self) -> None:
+        self.session.marked_change = None
+        self._changed()
 
     async def action_same_writer(self) -> None:
         await self.caught_up()
@@ -207,13 +227,13 @@ class ChurnApp(BaseApp):
         elif view == CLIENTS:  # a log has no sizes
             self.action_sort_by("time" if self.session.request_sort == "count" else "count")
         else:
-            self.action_sort_by(_following(get_args(Sort), self.session.sort))
+            self.action_sort_by(_following(self.session.row_sorts, self.session.sort))
 
-    def action_sort_by(self, sort: Sort | RequestSort) -> None:
+    def action_sort_by(self, sort: RowSort | RequestSort) -> None:
         if self.session.place.view in (REQUESTS, CLIENTS):
             self.session.request_sort = cast(RequestSort, sort)
         else:
-            self.session.sort = cast(Sort, sort)
+            self.session.sort = cast(RowSort, sort)
         self._changed()
 
     def action_group(self) -> None:
@@ -254,9 +274,20 @@ class ChurnApp(BaseApp):
 
     # Time
 
+    def action_mark_before(self) -> None:
+        self.session.paused = False
+        self.poller.tell(Control("mark"))
+
+    def action_unmark_before(self) -> None:
+        if self.session.sort == "before":
+            self.session.sort = "writes"
+        self.poller.tell(Control("unmark"))
+
     def action_reset(self) -> None:
         self.session.paused = False
         self.session.step = None
+        self.session.marked_change = None
+        self.action_unmark_before()
         self.poller.tell(Control("reset"))
         self.say("Counting from now")
 
@@ -284,7 +315,7 @@ class ChurnApp(BaseApp):
         row = self.page.object_row
         if row and row.recent_changes:
             latest_first = row.recent_changes[::-1]
-            self.copy_to_clipboard(export.diff(row, latest_first[self.session.step or 0]))
+            self.copy_to_clipboard(export.diff(row, latest_first[self.session.chosen_step(row)]))
             self.say("Copied the diff")
         elif self.page.grid.row and (fix := self.page.view.fix(self.page.grid.row)):
             self.copy_to_clipboard(fix)

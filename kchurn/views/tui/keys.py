@@ -73,6 +73,12 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
             Key("N", "N", "step(-1)", "Step to a newer change"),
         ),
         Pair(
+            "m M",
+            "Net change from it; undo",
+            Key("m", "m", "mark_change", "Show the net change from this change"),
+            Key("M", "M", "unmark_change", "Show the net change from the first version"),
+        ),
+        Pair(
             "o p",
             "Same writer; prove who",
             Key("o", "o", "same_writer", "Its writer's other objects"),
@@ -85,12 +91,22 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
         Key("s", "s", "sort", "Sort by the next figure"),
         Key("g", "g", "group", "Group by the next thing"),
         Key("e", "e", "unfold", "Show/fold expected churn"),
-        Key("x", "x", "hide", "Hide this object"),
-        Key("i", "i", "ignore", "Ignore one of its fields"),
+        Pair(
+            "x i",
+            "Hide it; ignore a field",
+            Key("x", "x", "hide", "Hide this object"),
+            Key("i", "i", "ignore", "Ignore one of its fields"),
+        ),
         Key("u", "u", "undo", "Undo a hide or an ignore"),
-        Key("R", "R", "reset", "Reset the counters"),
     ],
     "Time": [
+        Pair(
+            "b B",
+            "Mark as before; clear",
+            Key("b", "b", "mark_before", "Mark the rates as before"),
+            Key("B", "B", "unmark_before", "Clear the mark"),
+        ),
+        Key("R", "R", "reset", "Reset the counters"),
         Key("space", "Space", "pause", "Pause, or play"),
         Pair(
             "+ -",
@@ -106,8 +122,12 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
         ),
     ],
     "Take away": [
-        Key("y", "y", "copy", "Copy the diff, or the fix"),
-        Key("c", "c", "copy_command", "Copy a kubectl command"),
+        Pair(
+            "y c",
+            "Copy diff or fix; kubectl",
+            Key("y", "y", "copy", "Copy the diff, or the fix"),
+            Key("c", "c", "copy_command", "Copy a kubectl command"),
+        ),
         Pair(
             "w W",
             "Save Markdown, save JSON",

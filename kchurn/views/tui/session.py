@@ -2,14 +2,15 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from operator import attrgetter
 
 from msgspec import structs
 
-from kchurn.model.query import Query, Sort
+from kchurn.model.query import MarkedChange, Query, RowSort
 from kchurn.model.resources import ObjectKey
-from kchurn.model.snapshot import Detail, Replay, Snapshot
+from kchurn.model.snapshot import Detail, Replay, Row, Snapshot
 from kchurn.views.tui.navigation import CLIENTS, RANKING, STORAGE, Hidden, Place
-from kchurn.views.tui.tabs import TABS
+from kchurn.views.tui.tabs import TABS, changes
 
 ROWS_AHEAD = 80  # past the cursor: more than a tall screen holds
 LONGEST_TRAIL = 50  # places that Escape can go back through
@@ -21,12 +22,13 @@ class Session:
         self.place = Place(group_by=start.group_by)
         self.trail: list[Place] = []
         self.hidden = [Hidden(glob) for glob in start.ignore]
-        self.sort: Sort = start.sort
+        self.sort: RowSort = start.sort
         self.request_sort = start.request_sort
         self.tab = TABS[0]
         self.folded = True
         self.paused = False
         self.step: int | None = None  # how many changes back; while set, the object's detail holds still
+        self.marked_change: MarkedChange | None = None
         self.snapshot: Snapshot | None = None
         self.answered: Query | None = None
         self.shows_routine_notices = True
@@ -38,6 +40,7 @@ class Session:
         ranking = place.view == RANKING
         keep = place.opened or cursor
         subject = place.opened or row_key
+        marked = self.marked_change
         return Query(
             top=index + ROWS_AHEAD,
             sort=self.sort,
@@ -58,6 +61,8 @@ class Session:
             with_yaml=self.tab.needs_yaml,
             client=place.client if place.view == CLIENTS else None,
             with_storage=place.view == STORAGE,
+            with_net_change=self.tab.needs_net_change,
+            marked_change=marked if marked and marked.key == subject else None,
             wants_samples=place.view == CLIENTS,
         )
 
@@ -87,6 +92,24 @@ class Session:
         if abs(snapshot.looked_seconds - self._first_looked_seconds) >= ROUTINE_NOTICE_SECONDS:
             self.shows_routine_notices = False
 
+    def chosen_step(self, row: Row) -> int:
+        """How many changes back the one is that keys act on."""
+        return changes.opening_step(row) if self.step is None else self.step
+
+    @property
+    def row_sorts(self) -> tuple[RowSort, ...]:
+        if self.sort == "before" or (self.snapshot and self.snapshot.present.mark):
+            return ("writes", "before", "bytes", "name", "total")
+        return ("writes", "bytes", "name", "total")
+
+    @property
+    def detail_suits_tab(self) -> bool:
+        """Just after a change of tab, the detail may lack what the new one shows."""
+        answered = self.answered
+        if not answered:
+            return False
+        return answered.with_yaml >= self.tab.needs_yaml and answered.with_net_change >= self.tab.needs_net_change
+
     @property
     def detail(self) -> Detail | None:
         return self.snapshot.detail if self.snapshot else None
@@ -108,4 +131,5 @@ class Session:
 
 
 def _same_detail(one: Query, other: Query) -> bool:
-    return (one.detail, one.with_yaml, one.ignore) == (other.detail, other.with_yaml, other.ignore)
+    parts = attrgetter("detail", "with_yaml", "with_net_change", "marked_change", "ignore")
+    return bool(parts(one) == parts(other))
