@@ -24,7 +24,8 @@ def counters(counts: Counts, shapes: ShapeCounts, *, for_screen: bool) -> dict[s
     """The fields of `snapshot.Counters`, less `expected`."""
     by_shape: defaultdict[Shape, ShapeCount] = defaultdict(ShapeCount)
     for shape, counted in shapes:
-        by_shape[shape].include(counted)
+        if counted.count:  # others are kept only for their rate at the mark
+            by_shape[shape].include(counted)
     actions: Counter[Action] = Counter()
     scopes: Counter[Scope] = Counter()
     fields: Counter[Path] = Counter()

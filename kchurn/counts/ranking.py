@@ -2,29 +2,41 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec import structs
-
+from kchurn.changes.visible import without_ignored
 from kchurn.counts.counters import ShapeCounts, counters
-from kchurn.counts.writes import Counts, ObjectCounts
+from kchurn.counts.rates import Part, Rates
+from kchurn.counts.writes import Counts, ObjectCounts, ShapeCount
 from kchurn.evidence.evidence import Evidence
-from kchurn.model.changes import Shape, scope_of
-from kchurn.model.paths import spell, spelt_matcher
+from kchurn.model.changes import Shape
+from kchurn.model.identities import either
+from kchurn.model.paths import spell
+from kchurn.model.present import Mark, Present, Rate
 from kchurn.model.query import GroupBy, Query
 from kchurn.model.resources import ObjectKey
-from kchurn.model.snapshot import Group
+from kchurn.model.snapshot import Group, instant
 
 EXPECTED_SHARE = 0.8  # of a row's writes: a late renewal or a first sighting does not make a Lease news
+WHOLE_NUMBERS_FROM = 10  # as rates are shown
+FALLEN_SHARE = 0.5  # of its rate before: a smaller fall may be noise
 
 _BY_SHAPE = ("writer", "field")  # under these groupings one object's writes fall into several groups
 
 _SCOPE_WORDS = {"annotations": "annotation-only", "mixed": "several parts", "unseen": "not compared"}  # as shown
 
 T = TypeVar("T")
+
+# Splits one object's counts by who made them. Each part has the names of the clients that may have.
+ClientPart = tuple[tuple[str, ...], Shape, ShapeCount]
+ByClient = Callable[[ObjectKey, ShapeCounts], Iterable[ClientPart]]
+
+
+def _by_manager(_: ObjectKey, shapes: ShapeCounts) -> Iterator[ClientPart]:
+    return (((shape.writer.name or "unknown",), shape, counted) for shape, counted in shapes)
 
 
 class Ranked(NamedTuple):
@@ -34,6 +46,8 @@ class Ranked(NamedTuple):
     writes: int
     size_bytes: int
     expected: bool
+    per_minute: float = 0  # now; not for a report
+    before_per_minute: float = 0
 
 
 class Ranking:
@@ -47,19 +61,27 @@ class Ranking:
         *,
         unexpected: Container[ObjectKey],
         among: Collection[ObjectKey] | None = None,
+        more_words: Callable[[ObjectCounts], str] = lambda _: "",
+        by_client: ByClient = _by_manager,
     ) -> None:
-        """If `among` is given, only those are ranked, written to or not."""
+        """If `among` is given, only those are ranked, written to or not. The filter also searches `more_words`."""
+        self.rates = Rates(counts, evidence.watches)
+        self._more_words = more_words
         self._counts = counts
         self._evidence = evidence
         self._query = query
         self._among = among
-        self.visible = cache(self._without_ignored)
-        self._group_keys = cache(_group_keys)
+        self.visible = cache(lambda shape: without_ignored(shape, query.ignore))
+        self._by_client = by_client
+        self._field_keys = cache(_field_keys)
         self._words = cache(_words)
         self.matched: list[Ranked] = []
         self.ignored = 0
         self.expected_writes = 0
         self.expected_objects = 0
+        self._per_minute = 0.0
+        self._before_per_minute = 0.0
+        self._expected_per_minute = 0.0
         self._match(unexpected)
 
     def _match(self, unexpected: Container[ObjectKey]) -> None:
@@ -69,6 +91,10 @@ class Ranking:
         narrowed = self._among is not None or any(
             (query.text, query.in_group, query.only, query.resource, query.namespace)
         )
+        is_marked = self._counts.marked_at is not None
+        shapes = None
+        rate = 0.0
+        before = 0.0
         for row in self._rows():
             if hidden and row.key in hidden:
                 self.ignored += row.writes
@@ -85,15 +111,47 @@ class Ranking:
                 size_bytes = sum(counted.size_bytes for _, counted in shapes)
                 expected_writes = sum(counted.count for shape, counted in shapes if shape.expected)
             expected = expected_writes > 0 and expected_writes >= EXPECTED_SHARE * writes and row.key not in unexpected
+            if not query.report:
+                rate = self.rates.now(row, shapes)
+                if is_marked:
+                    before = self.rates.before(row, shapes)
+            elif row.shapes and not writes:  # it is kept only for its rate at the mark
+                continue
             if expected:
                 self.expected_writes += writes
                 self.expected_objects += 1
+                self._expected_per_minute += rate
+            else:
+                self._per_minute += rate
+                self._before_per_minute += before
             if narrowed:
                 if not self._admits(row):
                     continue
             elif expected and query.fold_expected:
                 continue
-            self.matched.append(Ranked(row, writes, size_bytes, expected))
+            self.matched.append(Ranked(row, writes, size_bytes, expected, rate, before))
+
+    def present(self, stopped_seconds: dict[str, float]) -> Present:
+        marked_at = self._counts.marked_at
+        if marked_at is None:
+            return Present(Rate(self._per_minute), self._expected_per_minute, stopped_seconds)
+        mark = Mark(instant(marked_at), self._fell_most())
+        rate = Rate(self._per_minute, self._before_per_minute)
+        return Present(rate, self._expected_per_minute, stopped_seconds, mark)
+
+    def _fell_most(self) -> tuple[str, Rate] | None:
+        """Only a row with a rhythm: any other falls as its few writes grow old."""
+        fallen = [
+            ranked
+            for ranked in self.matched
+            if ranked.per_minute < FALLEN_SHARE * ranked.before_per_minute
+            and (pace := ranked.row.pace)
+            and pace.has_rhythm
+        ]
+        if not fallen:
+            return None
+        most = max(fallen, key=lambda ranked: ranked.before_per_minute - ranked.per_minute)
+        return str(most.row.key), Rate(most.per_minute, most.before_per_minute)
 
     def _rows(self) -> Iterable[ObjectCounts]:
         rows = self._counts.rows
@@ -125,7 +183,7 @@ class Ranking:
         return not query.text or self._passes_filter(row)
 
     def _passes_filter(self, row: ObjectCounts) -> bool:
-        words = f"{row.key.resource} {self._evidence.describe(row.key)} ".lower()
+        words = f"{row.key.resource} {self._evidence.describe(row.key)} {self._more_words(row)} ".lower()
         words += " ".join(self._words(shape) for shape, _ in self.shapes_of(row))
         for term in self._query.terms():
             if term.startswith("!") and term != "!":
@@ -135,72 +193,86 @@ class Ranking:
                 return False
         return True
 
-    def _without_ignored(self, shape: Shape) -> Shape | None:
-        """A shape less its ignored paths, or None if it has no others."""
-        if not self._query.ignore:
-            return shape
-        is_ignored = spelt_matcher(self._query.ignore)
-        paths = tuple(path for path in shape.paths if not is_ignored(spell(path)))
-        if len(paths) == len(shape.paths):
-            return shape
-        if not paths:
-            return None
-        if shape.scope in ("bookkeeping", "unseen"):
-            return structs.replace(shape, paths=paths)
-        return structs.replace(shape, paths=paths, scope=scope_of(paths))
-
     def shapes_of(self, row: ObjectCounts) -> ShapeCounts:
         """Those of a row's counts that the query lets count."""
         shapes = [(seen, counted) for shape, counted in row.shapes.items() if (seen := self.visible(shape))]
         if not self._shape_group:
             return shapes
         by, group_key = self._shape_group
-        return [(shape, counted) for shape, counted in shapes if group_key in self._group_keys(by, shape)]
+        if by == "field":
+            return [(shape, counted) for shape, counted in shapes if group_key in self._field_keys(shape)]
+        return [
+            (shape, counted)
+            for names, shape, counted in self._by_client(row.key, shapes)
+            if group_key in (*names, either(names), shape.writer.name)
+        ]
 
     def top_rows(self) -> list[Ranked]:
-        def order(ranked: Ranked) -> tuple[bool, int, tuple[str, str, str]]:
-            return ranked.expected, -self._score(ranked.writes, ranked.size_bytes), ranked.row.key.order()
+        def order(ranked: Ranked) -> tuple[bool, float, int, tuple[str, str, str]]:
+            score, tie = self._score(ranked.writes, ranked.size_bytes, ranked.per_minute, ranked.before_per_minute)
+            return ranked.expected, -score, -tie, ranked.row.key.order()
 
         return self._top(self.matched, order, lambda ranked: ranked.row.key)
 
     def top_groups(self) -> list[Group]:
         by = self._query.group_by
-        shapes: defaultdict[str, ShapeCounts] = defaultdict(list)
+        parts: defaultdict[str, list[Part]] = defaultdict(list)
         members: Counter[str] = Counter()
         unexpected: set[str] = set()
         for ranked in self.matched:
-            row_keys = () if by in _BY_SHAPE else (self._group_key(by, ranked.row),)
-            joined = set()
-            for shape, counted in self.shapes_of(ranked.row):
-                for key in row_keys or self._group_keys(by, shape):
-                    shapes[key].append((shape, counted))
-                    joined.add(key)
-            for key in joined:
+            for key, own in self._shapes_by_group(by, ranked.row).items():
+                parts[key].append((ranked.row, own))
                 members[key] += ranked.row.folded or 1
-            if not ranked.expected:
-                unexpected |= joined
+                if not ranked.expected:
+                    unexpected.add(key)
+        shapes = {key: [pair for _, own in group for pair in own] for key, group in parts.items()}
+        rates = {} if self._query.report else {key: self.rates.of(group) for key, group in parts.items()}
 
-        def order(key: str) -> tuple[bool, int, str]:
+        def order(key: str) -> tuple[bool, float, int, str]:
             writes = sum(counted.count for _, counted in shapes[key])
             size_bytes = sum(counted.size_bytes for _, counted in shapes[key])
-            return key not in unexpected, -self._score(writes, size_bytes), key
+            rate = rates.get(key) or Rate()
+            score, tie = self._score(writes, size_bytes, rate.per_minute, rate.before_per_minute or 0)
+            return key not in unexpected, -score, -tie, key
 
         return [
             Group(
                 key=key,
                 object_count=members[key],
                 expected=key not in unexpected,
+                rate=rates.get(key),
                 **counters(self._counts, shapes[key], for_screen=not self._query.report),
             )
             for key in self._top(list(shapes), order, lambda key: key)
         ]
 
-    def _score(self, writes: int, size_bytes: int) -> int:
-        if self._query.sort == "name":
-            return 0
-        if self._query.sort == "bytes":
-            return size_bytes
-        return writes
+    def _shapes_by_group(self, by: GroupBy, row: ObjectCounts) -> dict[str, ShapeCounts]:
+        shapes = self.shapes_of(row)
+        if by not in _BY_SHAPE:
+            return {self._group_key(by, row): shapes} if shapes else {}
+        by_group: defaultdict[str, ShapeCounts] = defaultdict(list)
+        if by == "writer":
+            for names, shape, counted in self._by_client(row.key, shapes):
+                by_group[either(names)].append((shape, counted))
+        else:
+            for shape, counted in shapes:
+                for key in self._field_keys(shape):
+                    by_group[key].append((shape, counted))
+        return by_group
+
+    def _score(self, writes: int, size_bytes: int, per_minute: float, before_per_minute: float) -> tuple[float, int]:
+        """What sets the order, and what settles a tie. A report has no present rates, so it goes by the writes."""
+        match self._query.sort:
+            case "writes":
+                return _step(per_minute), writes
+            case "before":
+                return before_per_minute, writes
+            case "total":
+                return writes, 0
+            case "bytes":
+                return size_bytes, 0
+            case "name":
+                return 0, 0
 
     def _top(self, items: list[T], order: Callable[[T], Any], key_of: Callable[[T], object]) -> list[T]:
         """The first few, and the one under the cursor wherever it ranks."""
@@ -218,9 +290,12 @@ class Ranking:
         return row.key.namespace or "(cluster)"
 
 
-def _group_keys(by: GroupBy, shape: Shape) -> tuple[str, ...]:
-    if by == "writer":
-        return (shape.writer.name or "unknown",)
+def _step(per_minute: float) -> float:
+    """Rates that read the same are a tie, so that rows do not swap places over a difference that does not show."""
+    return round(per_minute, 0 if per_minute >= WHOLE_NUMBERS_FROM else 1)
+
+
+def _field_keys(shape: Shape) -> tuple[str, ...]:
     if shape.paths:
         return tuple(dict.fromkeys(map(spell, shape.paths)))
     if shape.action == "update":

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from msgspec import Struct, structs
 
+from kchurn.counts.pace import Pace
 from kchurn.evidence.footprint import paths_bytes
 from kchurn.model.changes import Action, Change, Shape, Writer
 from kchurn.model.resources import ObjectKey, stem
@@ -21,6 +22,7 @@ REFILL_SHARE = 0.8  # of the budget, to which it is emptied, so that emptying is
 OBJECT_BYTES = 420
 SHAPE_BYTES = 150
 RING_BYTES = 560
+PACE_BYTES = 200  # 130 after one write, and 400 after minutes of them
 
 _OTHER_WRITERS = Writer(reason="more writers than are told apart")
 _EMPTY_RING = array("Q", [0] * 2 * BUCKETS)
@@ -33,6 +35,7 @@ class ShapeCount(Struct, gc=False):
     size_bytes: int = 0
     last: float = 0
     ring: "array[int] | None" = None  # with a window: each bucket's count, then each bucket's bytes
+    pace: Pace | None = None  # with a window
 
     def include(self, other: "ShapeCount") -> None:
         self.count += other.count
@@ -53,6 +56,8 @@ class ObjectCounts(Struct, gc=False, eq=False):
     expected_writes: int = 0
     held_paths: int = 0
     folded: int = 0  # how many objects it stands for, if it is no single one
+    pace: Pace | None = None  # with a window, for a single object
+    about: str | None = None  # an Event's reason and object, once they have been read
 
 
 class Counts:
@@ -67,11 +72,13 @@ class Counts:
         self.by_action: Counter[Action] = Counter()
         self.size_bytes = 0
         self.folded = 0
+        self.marked_at: float | None = None
         self.timeline_step_seconds = max(1.0, (window_seconds or 0) / TIMELINE_STEPS)
         self.timeline = deque([0], TIMELINE_STEPS)  # unexpected writes in each step; the last is now
         self._timeline_step = 0
         self._bucket = 0
         self._held_bytes = 0
+        self._row_bytes = OBJECT_BYTES + PACE_BYTES if window_seconds else OBJECT_BYTES
 
     @property
     def start(self) -> float:
@@ -79,6 +86,11 @@ class Counts:
         if not self.window_seconds:
             return self.began
         return self.began + self._oldest_bucket * self.window_seconds / BUCKETS
+
+    @property
+    def looked_seconds(self) -> float:
+        """Never under a second, so that it can be divided by."""
+        return max(self.now - self.began, 1)
 
     @property
     def _oldest_bucket(self) -> int:
@@ -96,6 +108,9 @@ class Counts:
             slot = self._bucket % BUCKETS
             counted.ring[slot] += 1
             counted.ring[BUCKETS + slot] += size_bytes
+            if counted.pace and row.pace:
+                counted.pace.add(change.time)
+                row.pace.add(change.time)
         row.writes += 1
         row.size_bytes += size_bytes
         self.by_action[change.shape.action] += 1
@@ -121,6 +136,13 @@ class Counts:
         if self._held_bytes > self.budget_bytes:
             self._fold_coldest(kept)
 
+    def mark(self, time: float | None) -> None:
+        """Keeps each rate at `time`, to be shown as "before". What had one stays, even once it has left the window."""
+        self.marked_at = time
+        for row in self.rows.values():
+            for pace in filter(None, [row.pace, *(counted.pace for counted in row.shapes.values())]):
+                pace.before_per_minute = 0 if time is None else pace.per_minute(time, max(time - self.began, 1))
+
     def trend(self, counts: list[ShapeCount]) -> tuple[int, ...]:
         """Writes in each bucket so far, oldest first."""
         rings = [counted.ring[:BUCKETS] for counted in counts if counted.ring]
@@ -129,9 +151,11 @@ class Counts:
         by_slot = [sum(slot) for slot in zip(*rings, strict=True)]
         return tuple(by_slot[bucket % BUCKETS] for bucket in range(self._oldest_bucket, self._bucket + 1))
 
-    def _new_row(self, key: ObjectKey, owner: ObjectKey | None) -> ObjectCounts:
-        self._held_bytes += OBJECT_BYTES
+    def _new_row(self, key: ObjectKey, owner: ObjectKey | None, *, paced: bool = True) -> ObjectCounts:
+        self._held_bytes += self._row_bytes
         row = self.rows[key] = ObjectCounts(key, owner, {})
+        if self.window_seconds and paced:
+            row.pace = Pace()
         return row
 
     def _count_for(self, row: ObjectCounts, shape: Shape) -> ShapeCount:
@@ -143,18 +167,18 @@ class Counts:
         if shape not in row.shapes and len(row.shapes) >= MAX_WRITERS:
             shape = structs.replace(shape, writer=_OTHER_WRITERS)
         if shape not in row.shapes:
-            row.shapes[shape] = ShapeCount(ring=_EMPTY_RING[:] if self.window_seconds else None)
+            row.shapes[shape] = ShapeCount(ring=_EMPTY_RING[:], pace=Pace()) if self.window_seconds else ShapeCount()
             row.held_paths += len(shape.paths)
             self._held_bytes += self._shape_bytes(shape)
         return row.shapes[shape]
 
     def _shape_bytes(self, shape: Shape) -> int:
-        ring_bytes = RING_BYTES if self.window_seconds else 0
-        return SHAPE_BYTES + ring_bytes + paths_bytes(shape)
+        window_bytes = RING_BYTES + PACE_BYTES if self.window_seconds else 0
+        return SHAPE_BYTES + window_bytes + paths_bytes(shape)
 
     def _drop(self, row: ObjectCounts) -> None:
         del self.rows[row.key]
-        self._held_bytes -= OBJECT_BYTES + sum(map(self._shape_bytes, row.shapes))
+        self._held_bytes -= self._row_bytes + sum(map(self._shape_bytes, row.shapes))
 
     def _expire(self, slot: int, kept: Container[ObjectKey]) -> None:
         for row in list(self.rows.values()):
@@ -163,7 +187,9 @@ class Counts:
                     self._take_back(row, shape, counted.ring[slot], counted.ring[BUCKETS + slot])
                     counted.ring[slot] = 0
                     counted.ring[BUCKETS + slot] = 0
-            if not row.writes and row.key not in kept:
+                if not counted.count and not (counted.pace and counted.pace.before_per_minute):
+                    self._drop_shape(row, shape)
+            if not row.shapes and row.key not in kept:
                 self._drop(row)
 
     def _take_back(self, row: ObjectCounts, shape: Shape, writes: int, size_bytes: int) -> None:
@@ -176,10 +202,11 @@ class Counts:
             row.expected_writes -= writes
         self.by_action[shape.action] -= writes
         self.size_bytes -= size_bytes
-        if not counted.count:
-            del row.shapes[shape]
-            row.held_paths -= len(shape.paths)
-            self._held_bytes -= self._shape_bytes(shape)
+
+    def _drop_shape(self, row: ObjectCounts, shape: Shape) -> None:
+        del row.shapes[shape]
+        row.held_paths -= len(shape.paths)
+        self._held_bytes -= self._shape_bytes(shape)
 
     def _fold_coldest(self, kept: Container[ObjectKey]) -> None:
         """Folds rows into one for their owner or name stem; those, in turn, into one for their resource."""
@@ -189,7 +216,7 @@ class Counts:
             key, owner = _folds_into(row)
             if row.key not in kept and key != row.key:
                 self._drop(row)
-                self._merge(row, self.rows.get(key) or self._new_row(key, owner))
+                self._merge(row, self.rows.get(key) or self._new_row(key, owner, paced=False))
 
     def _merge(self, row: ObjectCounts, into: ObjectCounts) -> None:
         if not row.folded:

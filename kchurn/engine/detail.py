@@ -1,18 +1,26 @@
 """One object in depth: its diffs, its fields' recent values, its managers and its YAML."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import islice
+
+from msgspec import structs
 
 from kchurn.changes.attribution.managed_fields import owned_paths
 from kchurn.changes.diff import diff
 from kchurn.changes.excerpt import shown
+from kchurn.changes.recent_versions import RecentVersions
+from kchurn.changes.visible import diff_lines
 from kchurn.changes.yaml_lines import yaml_lines
+from kchurn.engine.net_changes import Compared, since_change, since_first_seen
+from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.object_history import WRITES_A_SHAPE, ObjectHistory, StoredWrite
 from kchurn.findings.field_changes import FieldChange, changes_by_field, most_changed_first
 from kchurn.kube.documents import Document, ManagedFieldsEntry
-from kchurn.model.changes import DiffLine, Edit, Shape
-from kchurn.model.paths import spell
+from kchurn.model.changes import DiffLine, Edit, Shape, YamlLine
+from kchurn.model.paths import Path, is_under, spell
+from kchurn.model.query import Query
+from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Detail, FieldValues, Ownership, RecentChange, Row, instant
 from kchurn.model.wording import short_user
 
@@ -31,25 +39,38 @@ def recent_changes(history: ObjectHistory, visible: Callable[[Shape], Shape | No
     return [_recent_change(write, shape) for write, shape in writes[-most:]]
 
 
+def detailed_changes(
+    history: ObjectHistory, visible: Callable[[Shape], Shape | None], most: int, *, blamed: Sequence[Path]
+) -> list[RecentChange]:
+    """For the screen: also the older writes to the `blamed` fields, and each write with its number."""
+    writes = [(write, shape) for write in history.stored_writes() if (shape := visible(write.shape))]
+    changes = []
+    blamed_writes = 0
+    for place, (write, shape) in enumerate(reversed(writes)):
+        is_blamed = any(is_under(path, blamed) for path in shape.paths)
+        if place < most or (is_blamed and blamed_writes < most):
+            changes.append(structs.replace(_recent_change(write, shape), number=write.number, blamed=is_blamed))
+            blamed_writes += is_blamed
+    return changes[::-1]
+
+
 def _recent_change(write: StoredWrite, shape: Shape) -> RecentChange:
-    paths = set(shape.paths)
-    lines = _diff(tuple(edit for edit in write.edits if edit.path in paths))
-    is_update = shape.action == "update"
-    if is_update and not lines:
-        lines = [DiffLine("metadata.resourceVersion", "unchanged" if shape.scope == "noop" else "changed", None, None)]
     return RecentChange(
         time=instant(write.time),
         action=shape.action,
-        scope=shape.scope if is_update else None,
+        scope=shape.scope if shape.action == "update" else None,
         manager=shape.writer.manager,
         certainty=shape.writer.certainty,
         reason=shape.writer.reason,
         user=shape.writer.user,
-        diff=lines,
+        diff=diff_lines(shape, write.edits, _diff),
     )
 
 
-def of(row: Row, history: ObjectHistory | None, stored: Document | None, *, with_yaml: bool) -> Detail:
+def of(row: Row, query: Query, evidence: Evidence, recent: RecentVersions | None) -> Detail:
+    history = evidence.history.get(row.key)
+    stored = evidence.document(row.key)
+    compared = _compared(row.key, query, evidence, recent)
     ranked = {field.path for field in row.fields}
     fields = most_changed_first(changes_by_field(history.stored_writes() if history else []))
     values = [
@@ -58,7 +79,22 @@ def of(row: Row, history: ObjectHistory | None, stored: Document | None, *, with
         if spell(path) in ranked or not row.writes
     ]
     owners = [_ownership(entry) for entry in stored.entries] if stored else []
-    return Detail(row=row, values=values, owners=owners, yaml=_yaml(stored.body) if stored and with_yaml else None)
+    return Detail(
+        row=structs.replace(row, net_change=compared and compared.net_change),
+        values=values,
+        owners=owners,
+        yaml_lines=_yaml(stored.body) if stored and query.with_yaml else (),
+        net_diff=compared.diff if compared else (),
+        since_marked=query.marked_change is not None,
+    )
+
+
+def _compared(key: ObjectKey, query: Query, evidence: Evidence, recent: RecentVersions | None) -> Compared | None:
+    if not query.with_net_change:
+        return None
+    if query.marked_change:
+        return since_change(evidence, recent, query.marked_change) if recent else None
+    return since_first_seen(evidence, key)
 
 
 def _values(path: str, changes: list[FieldChange]) -> FieldValues:
@@ -83,8 +119,9 @@ def _ownership(entry: ManagedFieldsEntry) -> Ownership:
 
 
 @lru_cache(2)
-def _yaml(body: bytes) -> str:
+def _yaml(body: bytes) -> list[YamlLine]:
     lines = yaml_lines(Document(body))
     if lines is None:
-        return f"# {len(body):,} bytes: too large to show here. Press c to copy a kubectl command that prints it."
-    return "".join(f"{line.text}\n" for line in lines)
+        note = f"# {len(body):,} bytes: too large to show here. Press c to copy a kubectl command that prints it."
+        return [YamlLine(note, path="", managers=())]
+    return lines

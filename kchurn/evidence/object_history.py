@@ -30,7 +30,7 @@ OBJECT_BYTES = 520
 SHAPE_BYTES = 260
 RECORD_BYTES = 50
 
-_RECORD_HEAD = struct.Struct("<dQI?")  # time, serial, the object's size, late
+_RECORD_HEAD = struct.Struct("<dQQI?")  # time, serial, number, the object's size, late
 _SEPARATOR = b"\0"  # JSON holds no NUL
 _CODES: dict[Op, bytes] = {op: bytes([ord("A") + n]) for n, op in enumerate(get_args(Op))}
 _OPS = {code: op for op, code in _CODES.items()}
@@ -46,6 +46,7 @@ class StoredWrite(NamedTuple):
     size_bytes: int
     late: bool
     edits: list[Edit]
+    number: int = 0  # among its object's writes, from 1
 
 
 class ShapeHistory(Struct, gc=False):
@@ -86,16 +87,16 @@ class ObjectHistory(Struct, gc=False, eq=False):
 
 
 def _unpack(shape: Shape, record: bytes) -> StoredWrite:
-    time, serial, size_bytes, late = _RECORD_HEAD.unpack_from(record)
+    time, serial, number, size_bytes, late = _RECORD_HEAD.unpack_from(record)
     if not shape.paths:
-        return StoredWrite(serial, time, shape, size_bytes, late, [])
+        return StoredWrite(serial, time, shape, size_bytes, late, [], number)
     parts = iter(record[_RECORD_HEAD.size :].split(_SEPARATOR))
     edits = [Edit(path, _OPS[next(parts)], next(parts), next(parts)) for path in shape.paths]
-    return StoredWrite(serial=serial, time=time, shape=shape, size_bytes=size_bytes, late=late, edits=edits)
+    return StoredWrite(serial, time, shape, size_bytes, late, edits, number)
 
 
-def _pack(change: Change, serial: int) -> bytes:
-    head = _RECORD_HEAD.pack(change.time, serial, change.size_bytes, change.late)
+def _pack(change: Change, serial: int, number: int) -> bytes:
+    head = _RECORD_HEAD.pack(change.time, serial, number, change.size_bytes, change.late)
     if not change.edits:
         return head
     values = _SEPARATOR.join([part for _, op, old, new in change.edits for part in (_CODES[op], old, new)])
@@ -161,7 +162,7 @@ class Histories:
             history.held_bytes += _shape_bytes(change.shape, kept)
             history.held_paths += len(change.shape.paths)
         self._serial += 1
-        record = _pack(change, self._serial)
+        record = _pack(change, self._serial, history.writes + 1)
         kept.records.append(record)
         kept.count += 1
         kept.last = change.time

@@ -75,6 +75,11 @@ def writers(row: Counters) -> str:
     return main if len(writes) == 1 else f"{main} and {len(writes) - 1} more"
 
 
+def briefly(managers: str) -> str:
+    """For a narrow column."""
+    return managers.replace("kube-controller-manager", "kube-ctrl-mgr").replace("-controller", "")
+
+
 def _proved_names(writer: WriterCount) -> list[str]:
     """The clients behind a manager. A writer that has a user is one client already."""
     if writer.user:

@@ -150,8 +150,8 @@ async def test_every_key_is_in_the_help_and_the_palette_and_works_in_any_view_at
         ]
         await driver.press("question_mark")
         assert all(entry.meaning in driver.text for entries in keys.SECTIONS.values() for entry in entries)
-        await driver.press("escape", "ctrl+p", *"Sort: wr")
-        while "Page down" in driver.text or "Sort: writes" not in driver.text:
+        await driver.press("escape", "ctrl+p", *"Sort by")
+        while "Page down" in driver.text or "Sort by the" not in driver.text:
             await driver.pilot.pause(0.1)
         await driver.press("enter")
         await driver.wait_for("BYTES▾")

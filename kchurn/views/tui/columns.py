@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from kchurn.model.query import Sort
+from kchurn.model.query import RequestSort, RowSort
 from kchurn.views.styled import text
 
 ROOMY_WIDTH = 100  # from which two spaces part the columns
@@ -24,7 +24,7 @@ class Column:
     most: int = 0  # the width that it could use, if that is more than its least
     from_width: int = 0  # of the terminal, below which it is left out
     right: bool = False
-    sort: Sort | None = None  # what a click on its title sorts by
+    sort: RowSort | RequestSort | None = None  # what a click on its title sorts by
 
     @property
     def stretch(self) -> int:

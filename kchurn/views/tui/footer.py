@@ -19,6 +19,7 @@ _OBJECT_HINTS = {
     "next_tab(1)": "next tab",
     "step(1)": "older",
     "step(-1)": "newer",
+    "mark_change": "mark",
     "copy": "copy diff",
     "copy_command": "kubectl",
     "ignore": "ignore field",

@@ -7,7 +7,7 @@ from rich.style import Style
 from rich.text import Text
 from textual import events
 
-from kchurn.model.query import Sort
+from kchurn.model.query import RequestSort, RowSort
 from kchurn.views.styled import FAINT, text
 from kchurn.views.tui.columns import Column, Fitted
 from kchurn.views.tui.lines import Clicked, Lines, clickable
@@ -23,7 +23,7 @@ class Listing(NamedTuple):
     keys: Sequence[Hashable] = ()  # one for each row, and the same from one snapshot to the next
     notes: Sequence[Text] = ()  # stay in sight under the rows
     second_line: Callable[[Any], Text] | None = None  # for rows that take two
-    sorted_by: Sort | None = None
+    sorted_by: RowSort | RequestSort | None = None
 
     @property
     def row_height(self) -> int:

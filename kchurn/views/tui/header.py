@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from kchurn.model.present import Mark
 from kchurn.model.snapshot import Snapshot
-from kchurn.model.wording import count, duration, listing, number
-from kchurn.views import phrases, styled
+from kchurn.model.wording import count, listing
+from kchurn.views import phrases
 from kchurn.views.causes import causes
 from kchurn.views.gaps import Weight, gaps
 from kchurn.views.styled import FAINT, text
+from kchurn.views.tui import present
 from kchurn.views.tui.lines import clickable
 from kchurn.views.tui.navigation import Hidden, Place
 from kchurn.views.tui.views import VIEWS
@@ -39,10 +41,7 @@ def title(snapshot: Snapshot | None, width: int, *, paused: bool) -> Text:
 def _state(snapshot: Snapshot, paused: bool) -> Text:
     if snapshot.loading:
         return text(("loading…", FAINT))
-    totals = snapshot.totals
-    seconds = max(snapshot.window.seconds, 1)
-    per_minute = (totals.writes - totals.expected - totals.ignored) * 60 / seconds
-    rate = text((f"{number(per_minute)} writes/min", "bold"), (f"  last {duration(seconds)}", FAINT))
+    rate = text(present.before_and_after(snapshot.present.rate), (" writes/min", "bold"), (" now", FAINT))
     if paused:
         return text((" PAUSED ", ALARM), " ", rate)
     if _is_disconnected(snapshot):
@@ -71,7 +70,8 @@ def banner(snapshot: Snapshot, console: Console, *, width: int, height: int) -> 
 def _first_cause(snapshot: Snapshot) -> Text:
     alerting = causes(finding for finding in snapshot.findings if not finding.allowed)
     if alerting:
-        return clickable(styled.headline(alerting[0]), "view('findings')")
+        first = alerting[0]
+        return clickable(text(present.verdict(first, snapshot.present), "  ", first.lead.summary), "view('findings')")
     if snapshot.findings:
         accepted = count(len(causes(snapshot.findings)), "accepted one")
         return text((f"No findings so far, apart from {accepted}.", FAINT))
@@ -99,6 +99,17 @@ def narrowing(place: Place, hidden: Sequence[Hidden]) -> list[Text]:
         latest_first = [str(one) for one in reversed(hidden)]
         parts.append(f"{len(hidden)} hidden (u: undo): {listing(latest_first, NAMED_HIDDEN)}")
     return [text((" " + " · ".join(parts), "bold yellow"))] if parts else []
+
+
+def mark_line(mark: Mark | None) -> list[Text]:
+    """What fell most is named, since a row that was fixed soon ranks out of sight."""
+    if not mark:
+        return []
+    line = text((f" before: {mark.time:%H:%M:%S}", "bold"), (" (B clears)", FAINT))
+    if mark.fell_most:
+        name, rate = mark.fell_most
+        line = text(line, " · fell most: ", present.before_and_after(rate), f" {name}")
+    return [clickable(line, "sort_by('before')")]
 
 
 def notice(snapshot: Snapshot, width: int, *, with_routine: bool) -> list[Text]:

@@ -18,6 +18,8 @@ from kchurn.views.styled import text
 
 PAGES_AHEAD = 2  # of lines that are made from the scroll position; making all of a long pane would delay keys
 HANGING_INDENT = 2
+MARGIN_RULE = " │ "
+WIDEST_MARGIN = 32
 
 
 class Clicked(Message):
@@ -42,16 +44,18 @@ def paint(widget: Widget, lines: Sequence[Text], index: int) -> Strip:
 
 
 def wrapped(lines: Iterable[Text], width: int, console: Console) -> Iterator[Text]:
-    """Continuations hang under their line's own indent."""
+    """Continuations hang under their line's own indent, or after its margin."""
     for line in lines:
         if line.cell_len <= width:
             yield line
             continue
-        indent = min(len(line.plain) - len(line.plain.lstrip()), width // 2)
+        rule = line.plain.find(MARGIN_RULE, 0, WIDEST_MARGIN)
+        margin = rule + len(MARGIN_RULE) if rule >= 0 else 0
+        indent = min(len(line.plain) - len(line.plain[margin:].lstrip()), width // 2)
         hanging = indent + HANGING_INDENT if indent > 1 else indent
         pieces = line[indent:].wrap(console, max(width - hanging, 2), overflow="fold")
         for index, piece in enumerate(pieces):
-            yield text(" " * (hanging if index else indent), piece)
+            yield text(" " * hanging if index else line[:indent], piece)
 
 
 class Lines(Widget):

@@ -90,19 +90,26 @@ class Page(Screen[None]):
         if self.session.place.enlarged:
             return 0
         single_lines = 4 if self.prompt.mode else 3  # the views' bar, the rule, the footer, and the prompt
-        narrowing = header.narrowing(self.session.place, self.session.hidden)
-        room = self.app.size.height - len(self._above_bar) - len(narrowing) - len(self._notice.lines) - single_lines
+        taken = len(self._above_bar) + len(self._under_bar()) + len(self._notice.lines) + single_lines
+        room = self.app.size.height - taken
         if room < LEAST_SHARED_ROOM:
             return max(room, 0)
         share = int(room * TABLE_SHARE)
         return share if self.view.is_ranked else min(share, listing.height)
+
+    def _under_bar(self) -> list[Text]:
+        session = self.session
+        lines = header.narrowing(session.place, session.hidden)
+        if session.snapshot and self.view.is_ranked and not session.place.enlarged:
+            lines += header.mark_line(session.snapshot.present.mark)
+        return lines
 
     def draw_cursor(self) -> None:
         """All that changes when the cursor moves."""
         session = self.session
         width = self.app.size.width
         bar = header.view_bar(session.snapshot, session.place, self._position(), width)
-        self._head.lines = [*self._above_bar, bar, *header.narrowing(session.place, session.hidden)]
+        self._head.lines = [*self._above_bar, bar, *self._under_bar()]
         self.draw_pane()
         hints = footer.line(session, width, has_moved=self.grid.cursor is not None)
         self._footer.lines = [footer.WHILE_TYPING if self.prompt.mode else hints]
@@ -131,7 +138,9 @@ class Page(Screen[None]):
             return self.view.pane(self.grid.row, session.snapshot)
         row = self.object_row
         title = f"{row.kind} {row.key}" if row else ""
-        return title, session.tab.lines(self.detail, session.step) if self.detail else ()
+        if not self.detail or not session.detail_suits_tab:
+            return title, ()
+        return title, session.tab.lines(self.detail, session.step)
 
     def _rule_line(self, title: str, width: int) -> Text:
         tabs = self._tabs() if self.object_key else Text()

@@ -1,24 +1,78 @@
-"""An object's recent writes, each with its diff."""
+"""An object's recent writes, each with its diff. Until the user steps through them, what repeats is folded."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby, pairwise
 
 from rich.text import Text
 
-from kchurn.model.snapshot import Detail, RecentChange
+from kchurn.model.snapshot import Detail, RecentChange, Row
+from kchurn.model.wording import count, listing
 from kchurn.views import phrases, styled
 from kchurn.views.styled import FAINT, text
 from kchurn.views.tui.tabs.tab import Tab
 
 MAX_DIFF_LINES = 60  # so that one large write does not bury the others
+SHOWN_OF_A_RUN = 2  # so that a value which goes to and fro is seen to
+NAMED_WRITERS = 2
+
+
+def opening_step(row: Row) -> int:
+    """How many changes back the tab opens: at the newest write that a finding is about."""
+    return next((step for step, write in enumerate(reversed(row.recent_changes)) if write.blamed), 0)
 
 
 def _lines(detail: Detail, step: int | None) -> Iterator[Text]:
-    """Newest first, from the one that is stepped to."""
-    writes = detail.row.recent_changes[::-1][step or 0 :]
-    for index, write in enumerate(writes):
-        yield from _write(write, chosen=step is not None and index == 0)
+    """Newest first."""
+    writes = detail.row.recent_changes[::-1]
     if not writes:
         yield text((" No write to it is in memory yet.", FAINT))
+    elif step is None:
+        yield from _folded(writes)
+    else:
+        for index, write in enumerate(writes[step:]):
+            yield from _write(write, chosen=index == 0)
+
+
+def _folded(writes: Sequence[RecentChange]) -> Iterator[Text]:
+    """If a finding is about some of them, the others only take a line between those."""
+    shown = [write for write in writes if write.blamed] or writes
+    newer_number = writes[0].number + 1
+    for _, like in groupby(shown, key=_likeness):
+        run = list(like)
+        kept = run if len(run) <= SHOWN_OF_A_RUN + 1 else run[:SHOWN_OF_A_RUN]
+        for write in kept:
+            yield from _others(writes, newer_number, write.number)
+            yield from _write(write, chosen=False)
+            newer_number = write.number
+        if rest := run[len(kept) :]:
+            yield _more_like(rest, after=kept[-1])
+            newer_number = rest[-1].number
+    if older := [write for write in writes if write.number < newer_number]:
+        yield from _others(writes, newer_number, older[-1].number - 1)
+
+
+def _likeness(write: RecentChange) -> Hashable:
+    return write.action, write.manager, write.user, tuple(dict.fromkeys(line.path for line in write.diff))
+
+
+def _more_like(rest: Sequence[RecentChange], *, after: RecentChange) -> Text:
+    between = sum(newer.number - older.number - 1 for newer, older in pairwise([after, *rest]))
+    others = f", among {count(between, 'other write')}" if between else ""
+    return text((f" ⋮ {len(rest)} more like it{others}, back to {rest[-1].time:%H:%M:%S} (n steps through)", FAINT))
+
+
+def _others(writes: Sequence[RecentChange], newer_number: int, older_number: int) -> Iterator[Text]:
+    """A line for the writes between two others. It says what they were only if all are in memory."""
+    amount = newer_number - older_number - 1
+    if amount <= 0:
+        return
+    known = [write for write in writes if older_number < write.number < newer_number]
+    words = count(amount, "other write")
+    if len(known) == amount:
+        kinds = list(dict.fromkeys(map(phrases.what, known)))
+        writers = list(dict.fromkeys(write.manager or write.user or phrases.UNKNOWN for write in known))
+        words += f": {', '.join(kinds)}, by {listing(writers, NAMED_WRITERS)}"
+    yield text((f" ⋮ {words}", FAINT))
 
 
 def _write(write: RecentChange, *, chosen: bool) -> Iterator[Text]:

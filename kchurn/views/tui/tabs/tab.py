@@ -13,4 +13,6 @@ class Tab(NamedTuple):
 
     title: str
     lines: Callable[[Detail, int | None], Iterable[Text]]
-    needs_yaml: bool = False  # which is slow to write, so it is asked for only while it shows
+    # These are slow to work out, so they are asked for only while they show.
+    needs_yaml: bool = False
+    needs_net_change: bool = False

@@ -1,18 +1,20 @@
 """Each cause once, dearest first, with its facets, fixes and evidence in the pane."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
 
 from kchurn.model.findings import Finding
+from kchurn.model.present import Present
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.wording import listing, number
 from kchurn.views import evidence_text, identity_text, phrases, shortening, styled
 from kchurn.views.causes import Cause, causes
 from kchurn.views.styled import FAINT, NAME, text
-from kchurn.views.tui import export
+from kchurn.views.tui import export, present
 from kchurn.views.tui.columns import Column, plain
 from kchurn.views.tui.grid import Listing
 from kchurn.views.tui.navigation import Place
@@ -37,8 +39,12 @@ def _cost(cause: Cause, width: int) -> Text:
     return text(shortening.first_that_fits(forms or [""], width))
 
 
-def _summary(cause: Cause) -> Text:
-    return text("  ", (cause.lead.summary, FAINT if cause.allowed else ""))
+def _is_alerting(now: Present, cause: Cause) -> bool:
+    return not cause.allowed and present.stopped_seconds(cause, now) is None
+
+
+def _summary(now: Present, cause: Cause) -> Text:
+    return text("  ", (cause.lead.summary, "" if _is_alerting(now, cause) else FAINT))
 
 
 class Findings(ListView[Cause]):
@@ -53,19 +59,21 @@ class Findings(ListView[Cause]):
         "prompt('/')": "filter",
         "save('md')": "save report",
     }
-    columns = (
-        Column("FINDING", lambda cause, _: styled.verdict(cause), least=36, most=50),
+    columns = (  # after the verdict, which depends on the present
         Column("OBJECT", _subject, least=24, most=60),
-        Column("COST A MINUTE", _cost, least=36, most=90, from_width=110),
+        Column("COST A MINUTE", _cost, least=36, most=90, from_width=116),
         Column("LAST SEEN", plain(lambda cause: f"{cause.lead.last_seen:%H:%M:%S}"), least=9, from_width=140),
     )
 
     def label(self, snapshot: Snapshot) -> str:
-        alerting = sum(not cause.allowed for cause in causes(snapshot.findings))
+        alerting = sum(_is_alerting(snapshot.present, cause) for cause in causes(snapshot.findings))
         return f"{self.title} ({alerting})" if alerting else self.title
 
     def listing(self, snapshot: Snapshot, session: Session) -> Listing:
-        return super().listing(snapshot, session)._replace(second_line=_summary)
+        now = snapshot.present
+        verdict = Column("FINDING", lambda cause, _: present.verdict(cause, now), least=44, most=56)
+        found = super().listing(snapshot, session)
+        return found._replace(columns=(verdict, *self.columns), second_line=partial(_summary, now))
 
     def rows(self, snapshot: Snapshot) -> list[Cause]:
         return sorted(causes(snapshot.findings), key=lambda cause: cause.allowed)
@@ -83,7 +91,7 @@ class Findings(ListView[Cause]):
         return phrases.nothing_seen("findings", snapshot.looked_seconds)
 
     def pane(self, row: Cause | None, snapshot: Snapshot) -> Pane:
-        return Pane(f"{row.severity} {row.patterns}", _lines(row)) if row else Pane()
+        return Pane(f"{row.severity} {row.patterns}", _lines(row, snapshot.present)) if row else Pane()
 
     def inside(self, row: Cause, place: Place) -> Place:
         return Place(in_finding=row.lead.id, title=f"finding {row.lead.pattern}")
@@ -95,7 +103,7 @@ class Findings(ListView[Cause]):
         return next(iter(row.lead.objects), None)
 
 
-def _lines(cause: Cause) -> Iterator[Text]:
+def _lines(cause: Cause, now: Present) -> Iterator[Text]:
     """What to do comes first, for every facet. The evidence follows."""
     advised = set()
     clients = identity_text.of_finding(cause.lead, sample_with="p")
@@ -104,6 +112,8 @@ def _lines(cause: Cause) -> Iterator[Text]:
             yield text(" ", (f"{finding.summary}.", "bold"))
         else:
             yield text((f" Also {finding.pattern}: ", "bold"), f"{finding.summary}.")
+        if seconds := now.stopped_seconds.get(finding.id):
+            yield present.stopped_sentence(seconds)
         if finding.allowed:
             yield text((" Accepted with --allow.", FAINT))
         if finding is cause.lead and (cost := evidence_text.cost(finding)):

@@ -47,17 +47,26 @@ def _finding_of(row: Row, findings: Sequence[Finding]) -> Finding | None:
     return next(listing_it, None) or next(too_large_to_list, None)
 
 
-def _change(findings: Sequence[Finding], row: Row, width: int) -> Text:
-    """The pattern, in its severity's colour, and `annotation-only` beside it."""
-    finding = _finding_of(row, findings)
+def _change(snapshot: Snapshot, row: Row, width: int) -> Text:
+    finding = _finding_of(row, snapshot.findings)
     if not finding or (row.activity and finding.severity == "info"):
         return ranked.change(row, width)
+    seconds = snapshot.present.stopped_seconds.get(finding.id)
+    if not seconds and row.rate and finding.object_count > 1:  # it may go on in the others
+        seconds = row.rate.stopped_seconds
+    if seconds:
+        return ranked.stopped(seconds, width, finding.pattern)
+    return _pattern(finding, row, width)
+
+
+def _pattern(finding: Finding, row: Row, width: int) -> Text:
+    """In its severity's colour, with `annotation-only` beside it."""
     pattern = text((finding.pattern, FAINT if finding.allowed else styled.SEVERITIES[finding.severity]))
     if not row.annotation_only:
         return pattern
     room = width - pattern.cell_len - 1
     if finding.severity == "info" and room < len(_ANNOTATION_ONLY[0]):
-        return ranked.change(row, width)
+        return ranked.kind_of_change(row, width)
     return text(pattern, " ", (shortening.first_that_fits(_ANNOTATION_ONLY, room), styled.ANNOTATION))
 
 
@@ -66,7 +75,7 @@ class Objects(ranked.RankedView[Row]):
         columns = [
             Column("KIND", _kind, least=10, most=24, from_width=50),
             Column("OBJECT", _name, least=16, most=70, sort="name"),
-            ranked.change_column(partial(_change, snapshot.findings)),
+            ranked.change_column(partial(_change, snapshot)),
             ranked.WRITER,
             ranked.TOP_FIELD,
         ]

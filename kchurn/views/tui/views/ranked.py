@@ -6,12 +6,13 @@ from typing import ClassVar, TypeVar
 
 from rich.text import Text
 
-from kchurn.model.query import Sort
+from kchurn.model.present import Rate
+from kchurn.model.query import RowSort
 from kchurn.model.snapshot import Counters, Group, Row, Snapshot
 from kchurn.model.wording import count, number, shorten, size
 from kchurn.views import phrases, shortening, styled
 from kchurn.views.styled import FAINT, text
-from kchurn.views.tui import sparkline
+from kchurn.views.tui import present, sparkline
 from kchurn.views.tui.columns import Cell, Column, plain
 from kchurn.views.tui.grid import Listing
 from kchurn.views.tui.lines import clickable
@@ -21,10 +22,24 @@ from kchurn.views.tui.views.view import Hints, View, note
 
 RankedT = TypeVar("RankedT", Row, Group)
 
+ALL_FIGURES_FROM = 104  # columns of terminal
+
 _OTHERS = ", …"  # in place of "and 2 more", where that does not fit
 
 
-def change(row: Counters, width: int) -> Text:
+def stopped(seconds: float, width: int, pattern: str | None = None) -> Text:
+    when = f"stopped {present.brief(seconds)}"
+    forms = [f"{pattern} {when} ago", f"{pattern} {when}"] if pattern else []
+    return text((shortening.first_that_fits([*forms, f"{when} ago"], width), present.STOPPED))
+
+
+def change(row: Row | Group, width: int) -> Text:
+    if row.rate and row.rate.stopped_seconds:
+        return stopped(row.rate.stopped_seconds, width)
+    return kind_of_change(row, width)
+
+
+def kind_of_change(row: Counters, width: int) -> Text:
     label = phrases.change(row)
     style = styled.ANNOTATION if "annotation" in label and not row.expected else ""
     return text((shortening.first_that_fits([label, label.removeprefix("mostly ")], width), style))
@@ -39,7 +54,7 @@ def _writer(row: Counters, width: int) -> Text:
     others = _OTHERS if has_others else ""
     # A service account reads well enough without its namespace.
     bare = " ".join(word if word.startswith("system:") else word.rpartition(":")[2] for word in names.split(" "))
-    brief = bare.replace("kube-controller-manager", "kube-ctrl-mgr").replace("-controller", "")
+    brief = phrases.briefly(bare)
     forms = [full, names + others, bare + others, brief + others]
     if phrases.FIGHT in brief:
         one, other = brief.split(phrases.FIGHT, 1)
@@ -68,23 +83,39 @@ def _size(row: Counters) -> str:
     return size(row.bytes) if row.bytes else "?"
 
 
-_RATE = Column("/MIN", plain(lambda row: number(row.per_minute), "bold"), least=5, most=6, right=True, sort="writes")
-_TREND = Column("TREND", _trend, least=5, most=15, from_width=76)
-_BYTES = Column("BYTES", plain(_size), least=8, from_width=130, right=True, sort="bytes")
+def _now(row: Row | Group, _: int) -> Text:
+    return present.after(row.rate or Rate())
+
+
+def _before(row: Row | Group, _: int) -> Text:
+    return text(number((row.rate or Rate()).before_per_minute or 0), (" →", FAINT))
+
+
+_BEFORE = Column("BEFORE", _before, least=7, most=8, right=True, sort="before")
+_RATE = Column("/MIN", _now, least=5, most=6, right=True, sort="writes")
+_TOTAL = Column("TOTAL", plain(lambda row: number(row.writes)), least=6, most=7, right=True, sort="total")
+_TREND = Column("TREND", _trend, least=5, most=15, from_width=90)
+_BYTES = Column("BYTES", plain(_size), least=8, from_width=140, right=True, sort="bytes")
 WRITER = Column("WRITER", _writer, least=14, most=50)
-TOP_FIELD = Column("TOP FIELD", _top_field, least=18, most=52, from_width=110)
+TOP_FIELD = Column("TOP FIELD", _top_field, least=18, most=52, from_width=116)
 
 
 def change_column(cell: Cell) -> Column:
     return Column("CHANGE", cell, least=18, most=30, from_width=66)
 
 
-def around(columns: Sequence[Column], sort: Sort) -> list[Column]:
-    """Adds the figures. The bytes are in sight at any width while they set the order."""
+def around(columns: Sequence[Column], sort: RowSort, *, is_marked: bool) -> list[Column]:
+    """Adds the figures. A narrow terminal has room for two: the rate, and whichever other the user is looking at."""
+    figures = [_BEFORE, _RATE, _TOTAL] if is_marked else [_RATE, _TOTAL]
     if sort == "bytes":
-        trend = replace(_TREND, from_width=_BYTES.from_width)
-        return [replace(_BYTES, from_width=0), _RATE, trend, *columns]
-    return [_RATE, _TREND, *columns, _BYTES]
+        figures.insert(0, replace(_BYTES, from_width=0))
+    second = next((one for one in figures if one.sort == sort and one is not _RATE), _BEFORE if is_marked else _TOTAL)
+    figures = [one if one in (_RATE, second) else replace(one, from_width=ALL_FIGURES_FROM) for one in figures]
+    if sort == "bytes" or is_marked:
+        figures.append(replace(_TREND, from_width=_BYTES.from_width))
+    else:
+        figures.append(_TREND)
+    return [*figures, *columns] if sort == "bytes" else [*figures, *columns, _BYTES]
 
 
 class RankedView(View[RankedT]):
@@ -94,8 +125,8 @@ class RankedView(View[RankedT]):
         "prompt('/')": "filter",
         "sort": "sort",
         "group": "group",
-        "view('findings')": "findings",
         "open": "open",
+        "mark_before": "before",
         "pause": "pause",
     }
     spare_hints: ClassVar[Hints] = {
@@ -110,7 +141,7 @@ class RankedView(View[RankedT]):
         self, rows: Sequence[RankedT], columns: Sequence[Column], snapshot: Snapshot, session: Session
     ) -> Listing:
         return Listing(
-            columns=around(columns, session.sort),
+            columns=around(columns, session.sort, is_marked=bool(snapshot.present.mark)),
             rows=rows,
             keys=[row.key for row in rows],
             notes=_notes(snapshot, session, has_rows=bool(rows)),
@@ -140,7 +171,7 @@ def _notes(snapshot: Snapshot, session: Session, *, has_rows: bool) -> list[Text
         what = "writes but expected or hidden ones" if totals.writes else "writes"
         notes.append(note(phrases.nothing_seen(what, snapshot.looked_seconds)))
     if session.folded and totals.expected:
-        rate = number(totals.expected * 60 / max(snapshot.window.seconds, 1))
+        rate = number(snapshot.present.expected_per_minute)
         folded = count(totals.expected_objects, "expected heartbeat")
         notes.append(clickable(text((f" {rate:>5}  {folded} (e to show)", FAINT)), "unfold"))
     return notes

@@ -1,0 +1,99 @@
+"""How fast something is being written now, and whether it has stopped.
+
+The rate is measured over stretches that begin and end at a write. So it is exact for any period, where a fixed
+span would hold one write of a slow loop or none. The figure holds still until the next stretch ends.
+"""
+
+from msgspec import Struct
+
+# A stretch ends at the first write after the shorter time if it has enough writes, and otherwise after the longer.
+SHORTEST_STRETCH_SECONDS = 10
+SLOW_STRETCH_SECONDS = 30
+ENOUGH_WRITES = 12  # more than a pod gets as it starts
+ENOUGH_STRETCHES = 3  # for what is too slow to have had enough writes
+REMEMBERED_PAUSES = 6  # writes at random times then outlast the patience in one pause of fifty
+REAL_CHANGE = 1.6  # a rate that differs by less than this factor may be noise, so it is averaged with the last one
+JITTER = 1.25  # of a period
+PATIENCE = 2.5  # pauses; so one missed round, with jitter, is not taken for the end
+SHORTEST_PATIENCE_SECONDS = 10  # a busy controller or API server can stall for a few
+RECENT_SECONDS = 60  # for so long, writes that have no rhythm count as present
+
+
+class Pace(Struct, gc=False):
+    """The timing of some writes, in constant space."""
+
+    first: float = 0
+    last: float = 0
+    writes: int = 0
+    stretch_start: float = 0
+    earlier_writes: int = 0  # before the stretch that is under way
+    stretch_pause: float = 0  # its longest so far
+    pauses: tuple[float, ...] = ()  # the longest in each of the last few stretches
+    measured_per_minute: float = 0
+    before_per_minute: float = 0  # at the user's mark
+
+    def add(self, time: float) -> None:
+        pause = time - self.last
+        if not self.writes:
+            self.first = self.last = self.stretch_start = time
+        elif pause > 0:  # a log's entries can be a little out of order
+            self.last = time
+            if pause > self.stretch_pause:
+                self.stretch_pause = pause
+            if time - self.stretch_start >= SHORTEST_STRETCH_SECONDS:
+                self._end_stretch_if_due(time)
+        self.writes += 1
+
+    def _end_stretch_if_due(self, time: float) -> None:
+        seconds = time - self.stretch_start
+        writes = self.writes - self.earlier_writes
+        if writes < ENOUGH_WRITES and seconds < SLOW_STRETCH_SECONDS:
+            return
+        per_minute = writes * 60 / seconds
+        if per_minute / REAL_CHANGE < self.measured_per_minute < per_minute * REAL_CHANGE:
+            per_minute = (per_minute + self.measured_per_minute) / 2
+        self.measured_per_minute = per_minute
+        self.pauses = (*self.pauses, self.stretch_pause)[-REMEMBERED_PAUSES:]
+        self.stretch_start = time
+        self.earlier_writes = self.writes
+        self.stretch_pause = 0
+
+    @property
+    def has_rhythm(self) -> bool:
+        """Whether it has gone on for long enough to have a rate and a period of its own."""
+        return self.earlier_writes >= ENOUGH_WRITES or len(self.pauses) >= ENOUGH_STRETCHES
+
+    @property
+    def longest_pause(self) -> float:
+        return max((self.stretch_pause, *self.pauses))
+
+    @property
+    def patience_seconds(self) -> float:
+        """For how long it may be quiet before it has stopped."""
+        return max(PATIENCE * self.longest_pause, SHORTEST_PATIENCE_SECONDS)
+
+    def has_stopped(self, now: float) -> bool:
+        quiet_seconds = now - self.last
+        return quiet_seconds > SHORTEST_PATIENCE_SECONDS and self.has_rhythm and quiet_seconds > self.patience_seconds
+
+    def per_minute(self, now: float, looked_seconds: float) -> float:
+        if not self.pauses:  # most rows of a large cluster, so they take the shortest way
+            return self._recent_per_minute(now, looked_seconds, RECENT_SECONDS)
+        period = JITTER * self.longest_pause
+        if not self.has_rhythm:
+            return self._recent_per_minute(now, looked_seconds, max(period, RECENT_SECONDS))
+        if self.has_stopped(now):
+            return 0
+        seconds = now - self.stretch_start
+        if seconds > max(period, SHORTEST_STRETCH_SECONDS):
+            # What has slowed down would take long to end its stretch.
+            so_far = (self.writes - self.earlier_writes) * 60 / seconds
+            if so_far * REAL_CHANGE < self.measured_per_minute:
+                return so_far
+        return self.measured_per_minute
+
+    def _recent_per_minute(self, now: float, looked_seconds: float, recent_seconds: float) -> float:
+        """The writes are spread over all the time for which they count, so that many short lives add up rightly."""
+        if now - self.last > recent_seconds:
+            return 0
+        return self.writes * 60 / min(self.last - self.first + recent_seconds, looked_seconds)

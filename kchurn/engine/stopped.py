@@ -1,0 +1,107 @@
+"""Which findings' causes have stopped. The screen shows those for a while longer, so that a fix is seen to work."""
+
+from collections.abc import Iterator, Sequence
+
+from kchurn.counts.pace import SHORTEST_STRETCH_SECONDS, Pace
+from kchurn.counts.writes import Counts
+from kchurn.evidence.evidence import Evidence
+from kchurn.findings.merge import MergedFinding
+from kchurn.findings.result import Result
+from kchurn.findings.rhythm import SHORTEST_LASTS_SECONDS
+from kchurn.model.findings import MAX_LISTED_OBJECTS
+from kchurn.model.paths import is_under
+
+LINGER_SECONDS = 300  # after a finding has aged out
+REMEMBER_SECONDS = 20  # between looks at the findings, each of which stands for a minute or more
+MAX_REMEMBERED = 100  # the worst
+
+
+class PastFindings:
+    """The findings that stood lately, until they have lingered."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, MergedFinding] = {}
+        self._looked_at = 0.0
+
+    def is_due(self, now: float) -> bool:
+        return now - self._looked_at >= REMEMBER_SECONDS
+
+    def remember(self, standing: Sequence[MergedFinding], now: float) -> None:
+        """A finding that went before its time was withdrawn for a better one, so it is forgotten."""
+        self._looked_at = now
+        faults = [_lightened(one) for one in standing[:MAX_REMEMBERED] if one.finding.progress != "work"]
+        kept = [*faults, *self.aged_out(standing, now)][:MAX_REMEMBERED]
+        self._by_id = {one.finding.id: one for one in kept}
+
+    def aged_out(self, standing: Sequence[MergedFinding], now: float) -> list[MergedFinding]:
+        standing_ids = {one.finding.id for one in standing}
+        gone = (one for finding_id, one in self._by_id.items() if finding_id not in standing_ids)
+        return [one for one in gone if 0 < now - max(result.ends_at for _, result in one.results) < LINGER_SECONDS]
+
+
+def _lightened(one: MergedFinding) -> MergedFinding:
+    """With only its latest results and the objects that it lists."""
+    latest = sorted(one.results, key=lambda filed: -filed.result.last)[:MAX_LISTED_OBJECTS]
+    cited = dict.fromkeys(one.finding.objects)
+    return one._replace(results=latest, cited=cited, followers={key: None for key in cited if key in one.followers})
+
+
+def for_screen(
+    standing: Sequence[MergedFinding], past: PastFindings | None, evidence: Evidence, counts: Counts
+) -> tuple[list[MergedFinding], dict[str, float]]:
+    """The findings, and by id for how long each has stopped. With no `past`, all is history and keeps its order."""
+    aged_out = past.aged_out(standing, evidence.now) if past else []
+    stopped = {}
+    for one in (*standing, *aged_out):
+        if seconds := _stopped_seconds(one, evidence, counts):
+            stopped[one.finding.id] = seconds
+    merged = [*standing, *(one for one in aged_out if one.finding.id in stopped)]
+    if past:
+        going_on = {one.finding.cause for one in merged if one.finding.id not in stopped}
+        merged.sort(key=lambda one: (one.finding.allowed, one.finding.cause not in going_on))
+    return merged, stopped
+
+
+def _stopped_seconds(one: MergedFinding, evidence: Evidence, counts: Counts) -> float | None:
+    """Each of its results must have been quiet for longer than its own period allows."""
+    now = evidence.now
+    if any(now - result.last <= _patience_seconds(result) for _, result in one.results):
+        return None
+    if not _would_be_seen(one, evidence):
+        return None
+    last = max(result.last for _, result in one.results)
+    for _, result in one.results:
+        # Rules may not have read the latest writes yet, and they read too few to see the pauses between long bursts.
+        paces = list(_paces(result, counts))
+        if not paces:
+            continue
+        latest = max(pace.last for pace in paces)
+        busiest = max(paces, key=lambda pace: pace.writes)
+        if now - latest <= max(_patience_seconds(result), busiest.patience_seconds):
+            return None
+        last = max(last, latest)
+    return now - last
+
+
+def _patience_seconds(result: Result) -> float:
+    if result.last - result.first < SHORTEST_STRETCH_SECONDS:  # it may be the first burst of many
+        return max(result.lasts_seconds, SHORTEST_LASTS_SECONDS)
+    return result.lasts_seconds
+
+
+def _would_be_seen(one: MergedFinding, evidence: Evidence) -> bool:
+    """Silence proves nothing while a watch is down, or the metrics are not being read."""
+    _, result = one.results[0]
+    if not result.cited:
+        sample = evidence.metrics.latest
+        return not sample or sample.time > result.last + result.lasts_seconds
+    return evidence.watches.unbroken(result.cited[0], since=evidence.now - _patience_seconds(result))
+
+
+def _paces(result: Result, counts: Counts) -> Iterator[Pace]:
+    """Of the writes to the fields that a result is about."""
+    for key in result.moved[:MAX_LISTED_OBJECTS] if result.paths else ():
+        row = counts.rows.get(key)
+        for shape, counted in row.shapes.items() if row else ():
+            if counted.pace and any(is_under(path, result.paths) for path in shape.paths):
+                yield counted.pace

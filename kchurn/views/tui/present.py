@@ -1,0 +1,59 @@
+"""How the present reads on the screen: a rate beside the one before, and what has stopped."""
+
+from rich.text import Text
+
+from kchurn.model.present import Present, Rate
+from kchurn.model.wording import duration, number
+from kchurn.views import styled
+from kchurn.views.causes import Cause
+from kchurn.views.styled import FAINT, text
+
+STOPPED = "green"
+NOTABLE_FACTOR = 2  # between a rate and the one before; less may be noise
+
+# Each unit, its seconds, and the amount from which the next unit is used.
+_BRIEF_UNITS = (("s", 1, 100), ("m", 60, 100), ("h", 3600, 48))
+
+
+def brief(seconds: float) -> str:
+    """For a cell: `45s`, `3m`."""
+    for unit, unit_seconds, most in _BRIEF_UNITS:
+        if seconds < most * unit_seconds:
+            return f"{seconds // unit_seconds:.0f}{unit}"
+    return f"{seconds // 86400:.0f}d"
+
+
+def after(rate: Rate) -> Text:
+    """The present rate, coloured if it is far from the one before."""
+    before = rate.before_per_minute
+    style = "bold"
+    if before is not None and rate.per_minute * NOTABLE_FACTOR < before:
+        style = f"bold {STOPPED}"
+    elif before is not None and rate.per_minute > before * NOTABLE_FACTOR:
+        style = "bold yellow"
+    return text((number(rate.per_minute), style))
+
+
+def before_and_after(rate: Rate) -> Text:
+    if rate.before_per_minute is None:
+        return after(rate)
+    return text(f"{number(rate.before_per_minute)} → ", after(rate))
+
+
+def stopped_seconds(cause: Cause, present: Present) -> float | None:
+    """A cause has stopped once all its facets have."""
+    if all(finding.id in present.stopped_seconds for finding in cause.findings):
+        return min(present.stopped_seconds[finding.id] for finding in cause.findings)
+    return None
+
+
+def verdict(cause: Cause, present: Present) -> Text:
+    """For example `■ stopped 45s ago: fight`."""
+    seconds = stopped_seconds(cause, present)
+    if seconds is None:
+        return styled.verdict(cause)
+    return text((f"■ stopped {brief(seconds)} ago: {cause.patterns}", FAINT if cause.allowed else STOPPED))
+
+
+def stopped_sentence(seconds: float) -> Text:
+    return text((" Stopped: ", f"bold {STOPPED}"), f"not seen for {duration(seconds)}, well past its own period.")
