@@ -83,7 +83,8 @@ class WriterGroups:
         for write in writes:
             counts.advance(min(max(write.time, whole.start), whole.now), kept=())
             counts.add(Change(write.time, key, write.shape, write.size_bytes))
-        return counts.rows[key].shapes[writes[0].shape]
+        counted = counts.rows[key].shapes[writes[0].shape]
+        return ShapeCount(counted.count, counted.size_bytes, counted.last, counted.ring)
 
 
 def _less(whole: ShapeCount, part: ShapeCount) -> ShapeCount:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from kchurn.model import managers
+from kchurn.model.identities import proved
 from kchurn.model.snapshot import Counters, Ownership, WriterCount
 from kchurn.model.wording import count, listing
 from kchurn.views import identity_text, shortening
@@ -49,13 +50,29 @@ def _writer(writer: WriterCount, row: Counters) -> Iterator[Text]:
         *(count(writes, action) for action, writes in actions.items() if writes),
         f"last {writer.last_write:%H:%M:%S}",
     )
-    yield text((f"{share:>5} {writer.manager or writer.user or 'unknown'}", "bold"), f"  {facts}")
-    for identity in () if writer.user else writer.identities:
+    yield text((f"{share:>5} {_who(writer)}", "bold"), f"  {facts}")
+    # A logged writer's user and pod have a line of their own, so its identity is shown only if it adds a workload.
+    telling = [identity for identity in writer.identities if identity.workload or not writer.user]
+    for identity in telling:
         yield text((f"{_INDENT}{identity_text.label(identity)}: ", "bold"), identity_text.describe(identity))
     user = writer.user and f"user {writer.user}"
     if user and writer.pod:
         user += f", pod {writer.pod}"
-    yield from _notes(user, writer.reason, managers.meaning(writer.manager))
+    meaning = None if _clients(writer) else managers.meaning(writer.manager)
+    yield from _notes(None if telling else user, writer.reason, meaning)
+
+
+def _clients(writer: WriterCount) -> list[str]:
+    """Those that are proved to be behind its manager's name."""
+    return [] if writer.user else [identity.name for identity in proved(writer.identities)]
+
+
+def _who(writer: WriterCount) -> str:
+    name = writer.manager or writer.user or "unknown"
+    clients = _clients(writer)
+    if clients and writer.manager:
+        return f"{listing(clients)} ({name})"
+    return listing(clients) or name
 
 
 def _subresource(entry: WriterCount | Ownership) -> str | None:
