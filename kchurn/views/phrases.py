@@ -1,6 +1,8 @@
 """How rows, writes and totals read, in every view. Results are plain strings that may still hold any character."""
 
 from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 
 from kchurn.model import wording
 from kchurn.model.changes import Scope
@@ -10,6 +12,8 @@ from kchurn.model.wording import count, duration, number, short_user
 
 UNKNOWN = "unknown"
 FIGHT = " ⇄ "
+TELLING_WRITES = 3  # the net change of fewer says no more than their diffs
+LISTED_NET_CHANGES = 5
 
 _SCOPES: dict[Scope, str] = {
     "annotations": "annotation-only",
@@ -119,6 +123,21 @@ def row_cost(row: Row) -> str | None:
     if row.cost.watchers is not None:
         factors.append(count(row.cost.watchers, "watcher"))
     return " × ".join(factors)
+
+
+def net_change(row: Row) -> str | None:
+    """For example `149 writes, and nothing differs but resourceVersion (since 10:39:20 UTC).`"""
+    net = row.net_change
+    if not net or net.writes < TELLING_WRITES:
+        return None
+    return f"{net.summary} (since {net.since:%H:%M:%S} UTC)."
+
+
+def net_changes(snapshot: Snapshot) -> Iterator[str]:
+    """Of the first few rows that are neither expected nor echoes of another."""
+    rows = (row for row in snapshot.objects if not row.expected and not row.follows)
+    sentences = (f"{row.kind} {row.key}: {sentence}" for row in rows if (sentence := net_change(row)))
+    return islice(sentences, LISTED_NET_CHANGES)
 
 
 def source(snapshot: Snapshot) -> str:
