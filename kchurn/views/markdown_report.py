@@ -32,7 +32,7 @@ def render(snapshot: Snapshot, *, show_values: bool = False, narrowed: bool = Fa
     if narrowed or snapshot.source.target or (snapshot.source.namespaces and from_metrics):
         snapshot = _without_unrelated_requests(snapshot)
     elif snapshot.source.namespaces:
-        snapshot = structs.replace(snapshot, sampling=None)  # samples are of the whole cluster
+        snapshot = structs.replace(snapshot, sampling=None, storage=None)  # these are of the whole cluster
     return "\n\n".join(block for block in _blocks(snapshot, show_values) if block) + "\n"
 
 
@@ -42,7 +42,7 @@ def _without_unrelated_requests(snapshot: Snapshot) -> Snapshot:
     resources |= {row.resource for row in snapshot.objects}
     requests = [rate for rate in snapshot.requests or [] if rate.resource in resources]
     clients = snapshot.clients and [client for client in snapshot.clients if _touches(client, snapshot.objects)]
-    return structs.replace(snapshot, requests=requests, clients=clients, sampling=None)
+    return structs.replace(snapshot, requests=requests, clients=clients, sampling=None, storage=None)
 
 
 def _touches(client: ClientRate, rows: Sequence[Row]) -> bool:
@@ -64,8 +64,8 @@ def _blocks(snapshot: Snapshot, show_values: bool) -> Iterator[str]:
     for table in tables.tables(snapshot):
         yield f"## {table.title}"
         yield table_block(table)
-    if snapshot.requests and snapshot.clients is None:
-        yield "Requests are counted over the whole cluster."
+        if table.title == tables.REQUESTS and snapshot.clients is None:
+            yield "Requests are counted over the whole cluster."
     if not snapshot.objects:
         yield escaped(phrases.nothing_reported(snapshot))
     yield from _recent_changes(snapshot, show_values)

@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple
 
 from kchurn.model.identities import SampledClient
 from kchurn.model.snapshot import ClientRate, Counters, Group, RequestRate, Row, Snapshot
+from kchurn.model.storage import Storage
 from kchurn.model.wording import number, size
-from kchurn.views import cost_text, identity_text, phrases
+from kchurn.views import cost_text, identity_text, phrases, storage_text
 
 MAX_REQUEST_ROWS = 10  # the JSON report has the rest
+REQUESTS = "Busiest requests"
 
 
 class Heading(NamedTuple):
@@ -50,7 +52,7 @@ def tables(snapshot: Snapshot) -> Iterator[Table]:
         yield Table(title, headings, [_object(row) for row in snapshot.objects])
     if snapshot.requests:
         headings = [*_figures("Server time", "Bytes", "/s", "Count", "Code"), Heading("Verb"), Heading("Resource")]
-        yield Table("Busiest requests", headings, [_request(rate) for rate in snapshot.requests[:MAX_REQUEST_ROWS]])
+        yield Table(REQUESTS, headings, [_request(rate) for rate in snapshot.requests[:MAX_REQUEST_ROWS]])
     if snapshot.clients:
         headings = [
             *_figures("Server time", "/s", "Requests", "No-ops"),
@@ -64,6 +66,14 @@ def tables(snapshot: Snapshot) -> Iterator[Table]:
         headings += [Heading("Workload", "object"), Heading("Mostly", spare=True)]
         lines = [_sampled(client) for client in snapshot.sampling.clients[:MAX_REQUEST_ROWS]]
         yield Table(f"Clients in {identity_text.extent(snapshot.sampling)}", headings, lines)
+    if isinstance(snapshot.storage, Storage):
+        yield _storage(snapshot.storage)
+
+
+def _storage(storage: Storage) -> Table:
+    titles = storage_text.TITLES
+    headings = [*_figures(*titles[:3]), Heading(titles[3]), Heading(titles[4], "words"), Heading(titles[5], spare=True)]
+    return Table(storage_text.title(storage), headings, [Line(cells) for cells in storage_text.rows(storage)])
 
 
 def _sampled(client: SampledClient) -> Line:

@@ -1,5 +1,6 @@
 """Lists that are few but dear, and come again and again."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from kchurn.findings.rules.server.list_advice import ListHabits
 from kchurn.findings.rules.server.phrasing import SHORTEST_LASTS_SECONDS, client_result, lists_of, resource_result
 from kchurn.findings.rules.server.stopgap import with_stopgap
 from kchurn.findings.traffic import ResourceTraffic, is_own, is_unwatchable
+from kchurn.kube.releases import parse_release
 from kchurn.model.findings import FindingCost, Progress
 from kchurn.model.server_costs import LARGE_LIST_BYTES, SLOW_LIST_SECONDS, Listed, Lists, Spent
 from kchurn.model.wording import count, duration, short_user, size
@@ -34,6 +36,7 @@ SLOWER_THAN_USUAL = 5  # times a request for one object; when the whole server i
 # From metrics.
 LEAST_SLOW_SHARE = 0.2  # of all the lists' time; less is the slow tail of many cheap ones
 SPREAD_INTERVALS = 3
+READS_ITS_CACHE_FROM = (1, 34)  # once a minute, which the metrics count as a list's reading
 PAGE_OBJECTS = 500  # the page that client-go and kubectl ask for
 SAMPLED_SHARE = 0.6  # of the long lists' time in samples, to be named
 SAMPLED_EXPLAINS = 0.25  # of the time that the metrics counted
@@ -124,16 +127,22 @@ def _repeats(evidence: Evidence, run: _Run, resource: str, scope: str) -> bool:
     may_be_pages = scope == "cluster" and run.dear > LEAST_LISTS * run.intervals
     if run.intervals >= SPREAD_INTERVALS and not may_be_pages:
         return True
-    return _readings(evidence, run, resource) >= least - 0.5
+    from_etcd, from_cache = _readings(evidence, run, resource)
+    release = parse_release(evidence.started.server_version)
+    if not release or release.is_from(READS_ITS_CACHE_FROM):
+        from_cache = max(from_cache - math.ceil(run.seconds / 60), 0)
+    return round(from_etcd + from_cache) >= least
 
 
-def _readings(evidence: Evidence, run: _Run, resource: str) -> float:
-    """How many times over the lists went through all of a resource's objects. Any count of those may lag."""
+def _readings(evidence: Evidence, run: _Run, resource: str) -> tuple[float, float]:
+    """How many times over all of a resource's objects were read from etcd, and from the cache."""
     sample = evidence.metrics.latest
     counted = sample.objects.get(resource, 0) if sample else 0
     watched = sum(1 for _ in evidence.versions.of(resource, None))
-    objects = max(counted, evidence.watches.sizes.get(resource, 0), watched)
-    return (run.listed.read_from_etcd + run.listed.sent_from_cache) / objects if objects else 0
+    objects = max(counted, evidence.watches.sizes.get(resource, 0), watched)  # any of them may lag
+    if not objects:
+        return 0, 0
+    return run.listed.read_from_etcd / objects, run.listed.sent_from_cache / objects
 
 
 def _of_resource(evidence: Evidence, traffic: ResourceTraffic, run: _Run, scope: str) -> Result:
@@ -147,7 +156,8 @@ def _of_resource(evidence: Evidence, traffic: ResourceTraffic, run: _Run, scope:
     summary = f"{which} of {resource} took {cost} in {duration(run.seconds)}"
     if run.dear < lists.count:
         summary += f"; {run.dear:,} of them were slow or large"
-    is_loop = min(run.dear, max(_readings(evidence, run, resource) + 0.5, run.intervals + 1)) >= LOOP_LISTS
+    readings = round(sum(_readings(evidence, run, resource)))
+    is_loop = run.dear >= LOOP_LISTS and (readings >= LOOP_LISTS or run.intervals >= SPREAD_INTERVALS)
     progress: Progress = "loop" if is_loop else "unclear"
     advice = list_advice.advice(_habits_in_metrics(run, scope))
     if run.intervals == 1 or not is_loop:

@@ -1,0 +1,113 @@
+"""Requests and clients show what they cost, rank by it, and lead to who sends them."""
+
+import json
+from pathlib import Path
+
+from kchurn.model.server_costs import Spent
+from kchurn.views import json_report, table_report
+from tests.support.costs import Server, log
+from tests.support.live import kchurn
+from tests.support.screens import Simulated, screen
+from tests.support.simulation import Simulation
+
+RELEASED = Path(__file__).parents[1] / "data" / "version-1.kchurn"
+
+
+def busy(**options):
+    server = Server(**options)
+    server.serve(900, "update", "leases.coordination.k8s.io", size=0)
+    server.serve(2, "list", "pods", seconds=4, size=1_000_000)
+    server.serve(3, "list", "pods", seconds=0, size=0, code=403)
+    server.serve(9, "list", "secrets", seconds=9, size=10**8, own=True)
+    server.spent["nodes", "watch"] = Spent(sent_bytes=9_000_000)
+    server.own["nodes", "watch"] = Spent(sent_bytes=1_000_000)
+    server.scrape()
+    return server.sim
+
+
+def costs(snapshot):
+    return [(one.verb, one.code, one.count, one.server_seconds, one.response_bytes) for one in snapshot.requests]
+
+
+def test_requests_have_their_cost_once_less_kchurns_own_and_a_watch_has_only_bytes():
+    assert costs(busy().report(request_sort="time")) == [
+        ("list", 200, 2, 8, 2_000_000),
+        ("update", 200, 900, 4.5, None),
+        ("list", 403, 3, None, None),
+        ("watch", 200, 0, None, 8_000_000),
+    ]
+
+
+def test_what_a_cluster_hides_is_null():
+    snapshot = busy(hidden=("time", "sizes", "watch sizes")).report()
+    requests = json.loads(json_report.render(snapshot))["requests"]
+    assert {(one["server_seconds"], one["response_bytes"]) for one in requests} == {(None, None)}
+
+
+def test_a_released_recording_has_no_costs():
+    requests = json.loads(kchurn("snapshot", "--from", RELEASED, "-o", "json").stdout)["requests"]
+    assert {(one["server_seconds"], one["response_bytes"]) for one in requests} == {(None, None)}
+
+
+def test_the_table_has_the_figures():
+    table = table_report.render(busy().report(request_sort="time"), 80, colour=False)
+    first = table.partition("SERVER TIME")[2].splitlines()[1]
+    assert first.split() == ["8", "s", "2.0", "MB", "0.07", "2", "200", "list", "pods"]
+
+
+async def test_the_screen_sorts_requests_by_each_figure_and_leaves_the_objects_order_alone():
+    async with screen(Simulated(busy()), (80, 24), request_sort="time") as driver:
+        await driver.press("r")
+        assert "SERVER TIME▾" in driver.text and "pods" in driver.cursor
+        await driver.press("s")
+        assert "/S▾" in driver.text and "leases" in driver.cursor
+        await driver.click("BYTES")
+        assert "BYTES▾" in driver.text and "nodes" in driver.cursor
+        assert driver.app.session.sort == "writes"
+
+
+def logged():
+    sim = Simulation(healthy=False)
+    sim.begin()
+    log(sim, "lister", server_seconds=2)
+    log(sim, "lister", "watch")
+    log(sim, "operator", agent="kchurn/1.0", resource="secrets", server_seconds=50)
+    for _ in range(5):
+        log(sim, "bystander", "list", "nodes", server_seconds=0.1)
+        log(sim, "bystander", "get", "pods", name="one", server_seconds=0.1)
+    sim.wait(2)
+    return sim
+
+
+def test_clients_have_their_time_and_kchurn_comes_last():
+    snapshot = logged().report(request_sort="time")
+    clients = [(one.user, one.server_seconds, one.response_bytes) for one in snapshot.clients]
+    assert clients == [("lister", 2, None), ("bystander", 1, None), ("operator", 50, None)]
+    assert costs(snapshot)[0] == ("list", 200, 1, 2, None) and costs(snapshot)[-1] == ("watch", 200, 1, None, None)
+
+
+def test_the_dearest_client_is_kept_among_hundreds_of_busier_ones():
+    sim = logged()
+    for number in range(600):
+        log(sim, f"node-{number % 200}", "get", server_seconds=0.001)
+    users = [one.user for one in sim.report().clients]
+    assert users[0] == "bystander" and "lister" in users
+
+
+async def test_enter_on_a_list_leads_to_who_lists():
+    async with screen(Simulated(logged()), request_sort="time") as driver:
+        await driver.press("r", "enter")
+        assert "lister" in driver.cursor and "bystander" not in driver.text
+        await driver.press("escape")
+        assert "list" in driver.cursor and "pods" in driver.cursor
+
+
+async def test_with_no_log_enter_on_a_list_leads_to_who_is_sampled_listing():
+    server = Server()
+    server.list(2, seconds=4)
+    server.sample(30, ("lister", {"hits": 2}), ("bystander", {"hits": 9, "verb": "get"}))
+    server.scrape(after=0)
+    async with screen(Simulated(server.sim), request_sort="time") as driver:
+        await driver.press("r", "enter")
+        assert "lister" in driver.cursor and "bystander" not in driver.text
+        assert driver.app.session.query().wants_samples
