@@ -17,6 +17,7 @@ from kchurn.findings.allowances import Allowances
 from kchurn.findings.merge import MergedFinding, unexpected_objects
 from kchurn.identities import naming, profile, targets
 from kchurn.identities.directory import Directory
+from kchurn.identities.grouping import WriterGroups
 from kchurn.model import snapshot
 from kchurn.model.events import Impact, Started
 from kchurn.model.findings import Finding
@@ -44,18 +45,24 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
     witness = pipeline.witness
     directory = Directory(witness, witness.survey(fresh=query.report), evidence)
     shown = [_named(one, directory, pipeline.allowances) for one in merged if _is_shown(one, query)]
+    writers = WriterGroups(directory, witness.writes, counts)
+    shown_words = more_words(pipeline, query, shown)
     ranking = Ranking(
         counts,
         evidence,
         query,
         unexpected=unexpected_objects(merged),
-        more_words=more_words(pipeline, query, shown),
+        more_words=lambda row: f"{shown_words(row)} {writers.words(row)}",
+        by_client=writers.split,
         among=_among(merged, query),
     )
     rows = RowBuilder(pipeline, query, ranking, shown)
     is_grouped = query.group_by != "object"
     top_rows = ranking.top_rows() if query.report or not is_grouped else []
     objects = [rows.row(ranked, changes=REPORTED_CHANGES if query.report else 0) for ranked in top_rows]
+    groups = ranking.top_groups() if is_grouped else []
+    if query.group_by == "writer":
+        groups = [writers.named(group) for group in groups]
     looked_seconds = counts.now - counts.began
     found = Snapshot(
         schema_version=snapshot.SCHEMA_VERSION,
@@ -69,7 +76,7 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
         totals=_totals(pipeline, ranking),
         coverage=_coverage(pipeline, for_screen=not query.report),
         objects=[naming.named_row(row, directory, infer=query.report) for row in objects],
-        groups=ranking.top_groups() if is_grouped else [],
+        groups=groups,
         findings=_with_shown_leaders(shown),
         kube_proxy=rows.kube_proxy_figures(None),
         requests=requests.rates_from_metrics(evidence.metrics, query.request_sort),
