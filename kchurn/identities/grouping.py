@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from kchurn.counts.counters import ShapeCounts
-from kchurn.counts.writes import Counts, ShapeCount
+from kchurn.counts.ranking import ClientPart
+from kchurn.counts.writes import Counts, ObjectCounts, ShapeCount
 from kchurn.identities.directory import Directory
 from kchurn.identities.recent_writes import RecentWrite, RecentWrites
 from kchurn.model.changes import Change, Shape
 from kchurn.model.identities import Identity, either
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Group
-
-_Part = tuple[tuple[str, ...], Shape, ShapeCount]  # with the names of the clients that may have made it
 
 
 class WriterGroups:
@@ -25,9 +24,11 @@ class WriterGroups:
         self._writes = writes
         self._counts = counts
         self._identities: dict[str, list[Identity]] = {}  # by group
-        self._parts: dict[int, list[_Part]] = {}  # by the id of a count, which outlives the snapshot or is held here
+        self._parts: dict[
+            int, list[ClientPart]
+        ] = {}  # by the id of a count, which outlives the snapshot or is held here
 
-    def split(self, key: ObjectKey, shapes: ShapeCounts) -> Iterator[_Part]:
+    def split(self, key: ObjectKey, shapes: ShapeCounts) -> Iterator[ClientPart]:
         for shape, counted in shapes:
             if shape.writer.user or not self._directory.has_seen(key):
                 yield (shape.writer.name or "unknown",), shape, counted
@@ -36,6 +37,12 @@ class WriterGroups:
                 parts = self._parts[id(counted)] = list(self._split(key, shape, counted))
                 self._parts |= {id(part[2]): [part] for part in parts}  # inside a group, a part comes back
             yield from self._parts[id(counted)]
+
+    def words(self, row: ObjectCounts) -> str:
+        """Its proved clients' names, for the filter."""
+        if not self._directory.has_seen(row.key):
+            return ""
+        return " ".join(one.name for shape in row.shapes for one in self._directory.of_shape(row.key, shape))
 
     def named(self, group: Group) -> Group:
         """With the identities of its writers, if the group is of proved clients."""
@@ -46,7 +53,7 @@ class WriterGroups:
         ]
         return structs.replace(group, writers=writers)
 
-    def _split(self, key: ObjectKey, shape: Shape, counted: ShapeCount) -> Iterator[_Part]:
+    def _split(self, key: ObjectKey, shape: Shape, counted: ShapeCount) -> Iterator[ClientPart]:
         identities = sorted(self._directory.of_shape(key, shape), key=lambda identity: identity.name)
         if not identities:
             yield (shape.writer.name or "unknown",), shape, counted
