@@ -6,13 +6,14 @@ span would hold one write of a slow loop or none. The figure holds still until t
 
 from msgspec import Struct
 
-# A stretch ends at the first write after the shorter time if it has enough writes, and otherwise after the longer.
+# A stretch may end after the shorter time, if it has enough writes and whole rounds of them. After the longer it does.
 SHORTEST_STRETCH_SECONDS = 10
 SLOW_STRETCH_SECONDS = 30
 ENOUGH_WRITES = 12  # more than a pod gets as it starts
 ENOUGH_STRETCHES = 3  # for what is too slow to have had enough writes
 REMEMBERED_PAUSES = 6  # writes at random times then outlast the patience in one pause of fifty
 REAL_CHANGE = 1.6  # a rate that differs by less than this factor may be noise, so it is averaged with the last one
+SURGE = 2  # a rate this many times the last is no part of a round, so it is shown at once
 JITTER = 1.25  # of a period
 PATIENCE = 2.5  # pauses; so one missed round, with jitter, is not taken for the end
 SHORTEST_PATIENCE_SECONDS = 10  # a busy controller or API server can stall for a few
@@ -41,15 +42,18 @@ class Pace(Struct, gc=False):
             if pause > self.stretch_pause:
                 self.stretch_pause = pause
             if time - self.stretch_start >= SHORTEST_STRETCH_SECONDS:
-                self._end_stretch_if_due(time)
+                self._end_stretch_if_due(time, pause)
         self.writes += 1
 
-    def _end_stretch_if_due(self, time: float) -> None:
+    def _end_stretch_if_due(self, time: float, pause: float) -> None:
         seconds = time - self.stretch_start
         writes = self.writes - self.earlier_writes
-        if writes < ENOUGH_WRITES and seconds < SLOW_STRETCH_SECONDS:
-            return
         per_minute = writes * 60 / seconds
+        starts_a_round = pause * JITTER >= self.stretch_pause
+        has_surged = bool(self.pauses) and per_minute > SURGE * self.measured_per_minute
+        is_telling = writes >= ENOUGH_WRITES and (starts_a_round or has_surged)
+        if not is_telling and seconds < SLOW_STRETCH_SECONDS:
+            return
         if per_minute / REAL_CHANGE < self.measured_per_minute < per_minute * REAL_CHANGE:
             per_minute = (per_minute + self.measured_per_minute) / 2
         self.measured_per_minute = per_minute

@@ -47,8 +47,8 @@ def _folded(writes: Sequence[RecentChange]) -> Iterator[Text]:
         if rest := run[len(kept) :]:
             yield _more_like(rest, after=kept[-1])
             newer_number = rest[-1].number
-    if older := [write for write in writes if write.number < newer_number]:
-        yield from _others(writes, newer_number, older[-1].number - 1)
+    if newer_number > 1:
+        yield text((f" ⋮ {count(newer_number - 1, 'earlier write')}", FAINT))
 
 
 def _likeness(write: RecentChange) -> Hashable:
@@ -57,7 +57,7 @@ def _likeness(write: RecentChange) -> Hashable:
 
 def _more_like(rest: Sequence[RecentChange], *, after: RecentChange) -> Text:
     between = sum(newer.number - older.number - 1 for newer, older in pairwise([after, *rest]))
-    others = f", among {count(between, 'other write')}" if between else ""
+    others = f", among {count(between, 'other')}" if between else ""
     return text((f" ⋮ {len(rest)} more like it{others}, back to {rest[-1].time:%H:%M:%S} (n steps through)", FAINT))
 
 

@@ -1,0 +1,101 @@
+"""The present, and one object in depth."""
+
+import re
+
+from tests.support import objects
+from tests.support.objects import make, stamp
+from tests.support.screens import Replayed, Simulated, screen
+from tests.support.simulation import Simulation
+
+
+def beating():
+    sim = Simulation(healthy=False, window_seconds=300)
+    config = sim.create(make("ConfigMap", "shop", "beat", data={"still": "1"}), "helm")
+    sim.begin()
+    for _ in range(80):
+        sim.patch(config, {"data": {"at": stamp(sim.now, fraction=True)}}, "beater")
+        sim.wait(0.5)
+    return sim
+
+
+def fought_over():
+    sim = Simulation(healthy=False, window_seconds=300)
+    web = sim.create(objects.workload("Deployment", "shop", "web", 2))
+    sim.begin()
+    for turn in range(8):
+        manager, replicas = [("scaler", 4), ("gitops", 2)][turn % 2]
+        sim.patch(web, {"spec": {"replicas": replicas}}, manager)
+        for echo in range(60 if turn == 7 else 2):
+            sim.patch(web, {"status": {"conditions": [{"type": "Seen", "reason": f"r{turn}-{echo}"}]}}, "kcm", "status")
+        sim.wait(5)
+    return sim
+
+
+async def test_a_fix_shows_as_before_and_after_and_its_row_and_finding_say_that_they_stopped():
+    sim = beating()
+    async with screen(Simulated(sim), (80, 24)) as driver:
+        assert re.match(r"▸ +120 +80 ConfigMap", driver.cursor)
+        await driver.press("b")
+        sim.wait(45)
+        await driver.refresh()
+        assert re.match(r"▸ +120 → +0 ConfigMap +shop/beat +stopped 4\ds ago", driver.cursor)
+        assert "120 → 0 writes/min" in driver.text and re.search(r"■ stopped 4\ds ago: self-trigger", driver.text)
+        await driver.press("g")
+        assert re.match(r"▸ +120 → +0 configmaps", driver.cursor)
+        await driver.press("B")
+        assert "→ 0" not in driver.text
+        await driver.press("f")
+        assert "Stopped: not seen for 4" in driver.text and "Findings (" not in driver.text
+
+
+async def test_a_replay_takes_the_mark_again_when_it_passes_it():
+    async with screen(Replayed(), (80, 24)) as driver:
+        await driver.press("space", "b", "greater_than_sign")
+        marked = driver.cursor
+        await driver.burst("less_than_sign", "less_than_sign")
+        assert "BEFORE" not in driver.text
+        await driver.burst("greater_than_sign", "greater_than_sign")
+        assert driver.cursor == marked and "→" in marked
+
+
+async def test_the_changes_open_on_the_writes_that_the_finding_is_about_and_count_those_between():
+    async with screen(Simulated(fought_over()), (80, 24)) as driver:
+        await driver.press("enter", "y")
+        pane = [line.strip() for line in driver.text.partition("YAML")[2].splitlines()[1:]]
+        assert pane[0] == "⋮ 60 other writes" and "gitops" in pane[1] and pane[2] == "spec.replicas  4 → 2"
+        assert pane[3] == "⋮ 2 other writes" and "spec.replicas  4 → 2" in driver.app.clipboard
+        await driver.press("N")
+        assert "kcm" in driver.cursor
+
+
+async def test_like_changes_are_folded_until_the_user_steps_through_them():
+    async with screen(Simulated(beating()), (80, 24)) as driver:
+        await driver.press("enter")
+        assert driver.text.count("data.at") == 2 and "⋮ 10 more like it" in driver.text
+        assert "⋮ 68 earlier writes" in driver.text
+        await driver.press("n")
+        assert driver.text.count("data.at") > 5
+
+
+async def test_the_net_change_is_from_the_first_version_or_from_the_marked_change():
+    async with screen(Simulated(beating()), (120, 24)) as driver:
+        await driver.press("enter", "left", "left")
+        assert "80 writes, and nothing differs but data.at and resourceVersion" in driver.text
+        await driver.press("n", "n", "n", "m")
+        assert "Since the marked change, at 00:00:38: 3 writes" in driver.text
+        await driver.press("M")
+        assert "80 writes" in driver.text
+
+
+async def test_the_yaml_has_owners_in_its_margin_and_marks_what_churns():
+    sim = Simulation(healthy=False, window_seconds=300)
+    data = {"still": "1", "doc": '{"a": 0}', "gone": "1", "long": "word " * 30}
+    config = sim.create(make("ConfigMap", "shop", "c", data=data), "helm")
+    sim.begin()
+    for number in (1, 2):
+        sim.patch(config, {"data": {"doc": f'{{"a": {number}}}', "gone": None}}, "editor")
+    async with screen(Simulated(sim), (80, 30)) as driver:
+        await driver.press("enter", "left")
+        assert driver.line("doc:").startswith(" editor 2× │   doc:") and driver.text.count("×") == 1
+        assert driver.line("still:").startswith(" helm      │   still:")
+        assert driver.line("long:").startswith(" helm      │   long:") and "\n                 word" in driver.text
