@@ -69,7 +69,7 @@ def storage_notices(evidence: Evidence) -> Iterator[Notice]:
     elif latest.sample.databases > 1:
         text = f"The cluster has {latest.sample.databases} etcd databases. Size and growth are the main one's."
         yield Notice(evidence.now, "etcd size", text, Impact.ROUTINE)
-    if not latest.objects:
+    if not latest.has_counts:
         text = "The API server's metrics lack counts of objects, so only watched resources have them."
         yield Notice(evidence.now, "object counts", text)
 
@@ -141,7 +141,7 @@ def _held(evidence: Evidence, resource: str, flow: Flow | None) -> _Held:
 def _by_metrics(evidence: Evidence, resource: str, flow: Flow | None) -> _Held:
     """The server's figures are up to two minutes old, so what has piled up since they last moved is added."""
     latest = evidence.storage.latest
-    if not latest or not latest.sample or not latest.objects:
+    if not latest or not latest.sample or not latest.has_counts:
         return _Held(None, None, "metrics")
     objects = latest.objects.get(resource, 0)
     estimates = latest.sample.estimated_bytes

@@ -55,6 +55,7 @@ class Reading:
     process: float | None = None
     sample: StorageSample | None = None
     objects: Mapping[str, int] = field(default_factory=dict)  # the server counts them about once a minute
+    has_counts: bool = False  # `objects` leaves out those of 0
 
     @property
     def size_bytes(self) -> int | None:
@@ -94,6 +95,7 @@ class StorageHistory:
             process=sample.process,
             sample=sample.storage,
             objects={resource: objects for resource, objects in sample.objects.items() if objects > 0},
+            has_counts=bool(sample.objects),
         )
         self.readings.append(self.latest)
         self._tallies = {}

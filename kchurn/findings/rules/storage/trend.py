@@ -15,6 +15,7 @@ LEAST_SECONDS = 45
 LEAST_BYTES = 1_000_000
 SLOWEST_STEP = 0.4  # of the newest step's pace; the trend began after any that was slower
 SLOWEST_NEWEST_STEP = 0.6  # of the whole trend's pace; the file grows in lumps, so steps differ by a third
+WHOLE_FIRST_STEP = 0.85  # of the later steps' pace; in a slower one the growth began part of the way through
 STOPPED = 0.25  # of the pace of the steps before
 FALL_SHARE = 0.01  # any member of etcd may answer, and their files differ a little
 
@@ -92,5 +93,5 @@ def _trend(points: Sequence[Point]) -> Trend | None:
         return None
     if end.size_bytes - start.size_bytes < LEAST_BYTES or paces[-1] < SLOWEST_NEWEST_STEP * pace(start, end):
         return None
-    # The growth may have begun late in the first step.
-    return Trend(start=start, end=end, bytes_per_second=pace(steady[1], end))
+    began_late = pace(start, steady[1]) < WHOLE_FIRST_STEP * pace(steady[1], end)
+    return Trend(start=start, end=end, bytes_per_second=pace(steady[1] if began_late else start, end))
