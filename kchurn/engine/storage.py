@@ -59,7 +59,7 @@ def storage_of(evidence: Evidence, query: Query, *, start: float) -> Storage | N
 
 
 def storage_notices(evidence: Evidence) -> Iterator[Notice]:
-    """What the metrics leave out."""
+    """What the metrics leave out, or do not show yet."""
     latest = evidence.storage.latest
     if not latest or not latest.sample:
         return
@@ -69,6 +69,9 @@ def storage_notices(evidence: Evidence) -> Iterator[Notice]:
     elif latest.sample.databases > 1:
         text = f"The cluster has {latest.sample.databases} etcd databases. Size and growth are the main one's."
         yield Notice(evidence.now, "etcd size", text, Impact.ROUTINE)
+    if trend.is_too_early(trend.points_of(evidence.storage.readings)):
+        text = "etcd is growing. A forecast needs a longer look: a minute, or more if the API server is slow."
+        yield Notice(evidence.now, "etcd forecast", text)
     if not latest.has_counts:
         text = "The API server's metrics lack counts of objects, so only watched resources have them."
         yield Notice(evidence.now, "object counts", text)
@@ -134,7 +137,9 @@ def _held(evidence: Evidence, resource: str, flow: Flow | None) -> _Held:
     if not is_whole and (not is_known or (latest and latest.sample)):
         return counted
     sizes = [version.size_bytes for version in evidence.versions.of(resource, None)]
-    size_bytes = sum(sizes) if sees_sizes(evidence, resource) else counted.bytes
+    if not sees_sizes(evidence, resource) and latest and latest.sample:
+        return counted._replace(objects=len(sizes))
+    size_bytes = sum(sizes) if sees_sizes(evidence, resource) else None
     return _Held(len(sizes), size_bytes, "watch" if is_whole else "selection")
 
 

@@ -17,7 +17,7 @@ def test_an_unwatched_leak_is_named_and_foretold():
     [finding] = filling(report)
     assert (finding.severity, finding.resource, finding.evidence["grows_by"]) == ("critical", "secrets", "more-objects")
     assert report.storage.seconds_to_quota == pytest.approx(300, rel=0.02)
-    assert "300 objects of about 100.0 KB a minute" in finding.summary
+    assert "300 more a minute, about 100.0 KB each" in finding.summary
     assert "--secrets metadata" in finding.advice
 
 
@@ -57,6 +57,13 @@ def test_a_burst_or_a_finite_import_is_no_forecast(begins, ends, look, scrape_se
     report = etcd.run(look, lambda second: begins <= second < ends and leak(second)).report()
     assert not filling(report)
     assert report.storage.seconds_to_quota is None
+
+
+def test_growth_in_too_short_a_look_is_said_to_need_a_longer_one():
+    etcd = started(scrape_seconds=30)
+    assert "etcd forecast" in etcd.run(30, leak_of_secrets(etcd)).snapshot().coverage.notices
+    assert "etcd forecast" not in etcd.run(60, leak_of_secrets(etcd)).report().coverage.notices
+    assert "etcd forecast" not in started().run(30).report().coverage.notices
 
 
 def test_the_screen_withdraws_a_forecast_when_the_growth_ends():

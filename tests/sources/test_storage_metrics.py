@@ -56,7 +56,7 @@ def test_extra_scrapes_come_only_in_the_first_minutes_of_growth():
         look.see(time, megabytes * 1_000_000)
         rests.append(look.due(time, scrape_seconds=0) - time)
     assert rests == [30, math.inf, 10, 10, math.inf, math.inf, 10]
-    assert look.due(1220, scrape_seconds=4) == 1240
+    assert look.due(1220, scrape_seconds=4) == 1232
 
 
 def test_no_extra_scrape_is_wanted_where_the_size_is_hidden():

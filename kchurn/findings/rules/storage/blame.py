@@ -12,7 +12,7 @@ from kchurn.findings.rules.storage.forecast import Culprit
 from kchurn.model.changes import Writer
 from kchurn.model.resources import SECRETS, ObjectKey
 from kchurn.model.storage import GrowsBy
-from kchurn.model.wording import count, size
+from kchurn.model.wording import number, size
 
 SEEN_SHARE = 0.5  # of the resource's writes; a watch of one namespace may see only bystanders
 NAMED_SHARE = 0.3  # of the growth, for a writer to be named
@@ -109,7 +109,7 @@ def _clause(culprit: Culprit, grows_by: GrowsBy, writers: Sequence[Writer], name
         case "more-objects":
             created = f", created{by}" if writers else ""
             each = size(flow.piled_bytes / flow.net_objects)
-            return f"{what} pile up{created} ({count(flow.net_objects, 'object')} of about {each} a minute)"
+            return f"{what} pile up{created} ({number(flow.net_objects)} more a minute, about {each} each)"
         case "larger-objects":
             return f"{what} are made ever larger{by} ({size(flow.grown_bytes)} a minute)"
         case "old-revisions":

@@ -62,6 +62,13 @@ def has_stopped(points: Sequence[Point]) -> bool:
     return pace(steps[-2], steps[-1]) < STOPPED * max(pace(steps[0], steps[-2]), 0)
 
 
+def is_too_early(points: Sequence[Point]) -> bool:
+    """Whether the file has grown notably, but there are too few scrapes to say if it is steady."""
+    if not points or points[-1].size_bytes - points[0].size_bytes < LEAST_BYTES:
+        return False
+    return len(_thinned(points, STEP_SECONDS[0])) <= LEAST_STEPS or points[-1].time - points[0].time < LEAST_SECONDS
+
+
 def _since_last_fall(points: Sequence[Point]) -> Sequence[Point]:
     """Otherwise steps as long as a sawtooth's period could pass for a slope."""
     for place in range(len(points) - 1, 0, -1):

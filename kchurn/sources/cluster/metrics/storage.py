@@ -28,7 +28,7 @@ _LARGEST_VALUE = 1e18  # a recording holds 64-bit integers
 CLOSE_LOOK_EVERY_SECONDS = 10
 CLOSE_LOOK_SECONDS = 120  # after which the usual scrapes are enough to show a trend
 SECOND_LOOK_SECONDS = 30  # a slow server is scraped less often, but two sizes are needed to see growth
-CLOSE_LOOK_SLOWNESS_FACTOR = 5  # a scrape that takes 4 s is followed by 20 s of rest
+CLOSE_LOOK_SLOWNESS_FACTOR = 3  # a scrape that takes 4 s is followed by 12 s of rest
 NOTABLE_BYTES_PER_SECOND = 1_000_000 / 60  # slower growth takes more than a minute to give a forecast
 
 
@@ -126,7 +126,7 @@ class CloseLook:
         """When an extra scrape is wanted, which may be never."""
         least_rest_seconds = CLOSE_LOOK_SLOWNESS_FACTOR * scrape_seconds
         if self._size_bytes and not self._has_compared:
-            return now + max(SECOND_LOOK_SECONDS, least_rest_seconds)
+            return now + max(SECOND_LOOK_SECONDS - scrape_seconds, least_rest_seconds)
         if self._growing_since is None or now - self._growing_since > CLOSE_LOOK_SECONDS:
             return math.inf
         return now + max(CLOSE_LOOK_EVERY_SECONDS - scrape_seconds, least_rest_seconds)

@@ -189,6 +189,6 @@ def _of_resource(resource: StoredResource, snapshot: Snapshot) -> Iterator[Text]
         yield text(" ", styled.headline(cause))
     yield text((f" {_MEASURED_BY[resource.measured_by]}", FAINT))
     if resource.bytes is None:
-        yield text((" Its size is unknown: metrics estimate sizes only from Kubernetes 1.34.", FAINT))
+        yield text((" Its size is unknown: the server estimates sizes from Kubernetes 1.34, and lags.", FAINT))
     if resource.contents:
         yield text((" An object shows who created it only until that writer changes it.", FAINT))
