@@ -59,12 +59,12 @@ class WriterGroups:
             yield (shape.writer.name or "unknown",), shape, counted
             return
         rest = counted
-        if len(identities) > 1:
+        if len(identities) > 1 and counted.count:  # with none, it is kept for its rate before the mark
             for index, writes in self._signed(key, shape, counted, identities).items():
                 part = self._recount(key, writes)
                 rest = _less(rest, part)
                 yield self._names([identities[index]]), shape, part
-        if rest.count:
+        if rest.count or rest is counted:
             yield self._names(identities), shape, rest
 
     def _names(self, identities: list[Identity]) -> tuple[str, ...]:

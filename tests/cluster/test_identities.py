@@ -2,17 +2,22 @@
 
 import contextlib
 import json
+import re
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
+import requests
 import yaml
 
 from kchurn.sources.cluster.clients import in_flight
+from tests.cli.test_serve import series
 from tests.support import objects
 from tests.support.api import path
 from tests.support.control_plane import ControlPlane, binaries
-from tests.support.live import Command, Live, kchurn
+from tests.support.live import Command, Live, environment, kchurn
 from tests.support.objects import make
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
@@ -21,9 +26,10 @@ pytestmark = pytest.mark.programs
 
 RULES = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "patch"]}]
 TAGGERS = ("cost-tagger", "team-tagger")
+KOPF_OPERATOR = Path(objects.__file__).with_name("kopf_operator.py")
 
 
-@pytest.fixture(scope="module", params=["1.29", "1.34"])
+@pytest.fixture(scope="module", params=["1.29.4", "1.34.3"])
 def cluster(request, kubernetes, tmp_path_factory):
     binaries(request.param)
     with ControlPlane(tmp_path_factory.mktemp("plane"), request.param) as plane:
@@ -34,14 +40,17 @@ def cluster(request, kubernetes, tmp_path_factory):
 
 def deployed(plane, name, rules):
     """A client that runs in a Deployment's pod."""
+    return plane.api(pod_token(plane, name, rules), "kopf/1.37")
+
+
+def pod_token(plane, name, rules):
     api = plane.api()
     api.account("ops", name, rules)
     owner = api.create(objects.workload("ReplicaSet", "ops", f"{name}-7d9c"))
     spec = objects.pod_spec(image=f"example.test/{name}:1") | {"serviceAccountName": name}
     api.create(make("Pod", "ops", f"{name}-7d9c-x", owner=owner, labels={"pod-template-hash": "7d9c"}, spec=spec))
     bound = {"spec": {"boundObjectRef": {"kind": "Pod", "name": f"{name}-7d9c-x"}}}
-    token = api.call("POST", path(make("ServiceAccount", "ops", name), "token"), bound)["status"]["token"]
-    return plane.api(token, "kopf/1.37")
+    return api.call("POST", path(make("ServiceAccount", "ops", name), "token"), bound)["status"]["token"]
 
 
 @contextlib.contextmanager
@@ -116,6 +125,63 @@ def test_a_followed_log_alone_traces_a_fight_and_a_recording_keeps_that(cluster,
     assert sorted((one["basis"], one["workload"]["name"], *one["pods"], *one["images"]) for one in identities) == [
         ("audit", name, f"{name}-7d9c-x", f"example.test/{name}:1") for name in TAGGERS
     ]
+
+
+@contextlib.contextmanager
+def kopf_operator(plane, name, team):
+    rules = [{"apiGroups": ["gadgets.example.io"], "resources": ["gadgets"], "verbs": ["*"]}]
+    login = {"SERVER": plane.server, "AUTHORITY": str(plane.authority), "TOKEN": pod_token(plane, name, rules)}
+    command = [sys.executable, "-m", "kopf", "run", "--quiet", "--standalone", "--all-namespaces", KOPF_OPERATOR]
+    env = environment(TEAM=team, USER=name, **login)
+    with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as operator:
+        try:
+            yield
+        finally:
+            operator.kill()
+
+
+def test_two_real_kopf_operators_that_fight_are_traced_by_sampling_alone_and_by_a_log_alone(cluster):
+    api = cluster.api()
+    version = api.define("Gadget", "gadgets.example.io")
+    gadget = api.create(make("Gadget", "ops", "g", api=version, spec={"team": "none"}))
+    sides = ["ops/blue", "ops/red"]
+    with (
+        kopf_operator(cluster, "blue", "blue"),
+        kopf_operator(cluster, "red", "red"),
+        kopf_operator(cluster, "idle", ""),
+    ):
+        until(lambda: api.get(gadget)["metadata"]["generation"] > 5, 120)
+        with Live(cluster.kubeconfig, resources=("gadgets",), sample_requests=True) as live:
+            sampled = live.until(lambda seen: traced(seen, "fight", "sampled") == sides, 120)
+        flags = ["-r", "gadgets", "--duration", "15s", "--group-by", "writer", "--follow-audit-log", cluster.audit_log]
+        logged = json.loads(kchurn("snapshot", *flags, kubeconfig=cluster.kubeconfig).stdout)
+    assert [finding.writers for finding in sampled.findings] == [["kopf"]]
+    [finding] = [one for one in logged["findings"] if one["pattern"] == "fight"]
+    assert sorted((one["basis"], *one["workload"].values()) for one in finding["identities"]) == [
+        ("audit", "deployments.apps", "ops", name) for name in ("blue", "red")
+    ]
+    updates = {group["key"]: group["updates"] for group in logged["groups"]}
+    assert sum(updates.values()) == logged["totals"]["updates"]
+    assert abs(updates["ops/blue"] - updates["ops/red"]) <= 2
+
+
+@pytest.mark.parametrize("basis", ["sampled", "audit"])
+def test_serve_exports_the_proved_sides_of_a_fight(cluster, basis):
+    flags = ["--listen", "127.0.0.1:0", "-r", "cm", "--sample-requests"]
+    if basis == "audit":
+        flags += ["--follow-audit-log", cluster.audit_log]
+    with Command("serve", *flags, kubeconfig=cluster.kubeconfig) as run, fighting(cluster):
+        url = re.search(r"http://[\d.:]+/metrics", run.said)[0]
+
+        def scraped():
+            text = requests.get(url, proxies={"http": ""}).text
+            patterns = [labels["pattern"] for labels, _ in series(text, "kchurn_finding")]
+            clients = {(labels["basis"], labels["workload"]) for labels, _ in series(text, "kchurn_finding_client")}
+            return "fight" in patterns and clients == {(basis, f"ops/{name}") for name in TAGGERS}
+
+        until(scraped, 120)
+        run.end()
+    assert run.process.returncode == 0
 
 
 def test_the_one_operator_that_may_write_a_custom_resource_is_inferred_first(cluster):
