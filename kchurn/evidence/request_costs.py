@@ -1,5 +1,6 @@
 """What requests cost the API server between two samples of its metrics."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -54,19 +55,41 @@ class Costs:
         return self.own_requests.get((resource, "watch"), Spent()).sent_bytes
 
 
-def between(old: ServerCosts | None, new: ServerCosts | None) -> Costs | None:
+def between(
+    old: ServerCosts | None, new: ServerCosts | None, *, watch_events: Counter[str], stored_writes: Counter[str]
+) -> Costs | None:
     """None for a recording that is older than these figures."""
     if not old or not new:
         return None
     own = _less(_keyed(new.own_requests), _keyed(old.own_requests))
+    requests = _less(_keyed(new.requests), _keyed(old.requests))
+    for resource, sized in (Counter(new.sized_watch_events) - Counter(old.sized_watch_events)).items():
+        kind = (resource, "watch")
+        own_bytes = own.get(kind, Spent()).sent_bytes
+        requests[kind] = _with_copies(
+            requests.get(kind, Spent()),
+            sized=sized,
+            sent=watch_events[resource],
+            write_bytes=own_bytes / stored_writes[resource] if stored_writes[resource] else 0,
+        )
     return Costs(
-        requests=_less(_less(_keyed(new.requests), _keyed(old.requests)), own),
+        requests=_less(requests, own),
         own_requests=own,
         lists=_less(_keyed(new.lists), _keyed(old.lists)),
         listed=_less(new.listed, old.listed),
         flows=_less(_keyed(new.flows), _keyed(old.flows)),
         hidden=frozenset(new.hidden),  # a series that only `old` lacks had nothing to count yet
     )
+
+
+def _with_copies(watches: Spent, *, sized: int, sent: int, write_bytes: float) -> Spent:
+    """The server sizes an event once for each encoding, however many watchers get it, but it counts every copy.
+
+    Bookmarks lower the mean size and are never copied, so a copy is at least as large as kchurn's own.
+    """
+    copies = max(sent - sized, 0)
+    copy_bytes = max(watches.sent_bytes / sized, write_bytes)
+    return Spent(sent_bytes=watches.sent_bytes + copies * copy_bytes)
 
 
 def _keyed(series: Iterable[tuple[str, str, F]]) -> dict[tuple[str, str], F]:

@@ -66,15 +66,17 @@ def _between(old: MetricsSample, new: MetricsSample) -> Interval | None:
     own = _by_kind(new.own_requests) - _by_kind(old.own_requests)
     # The server hears of each write once for every version in which it serves the resource.
     received = Counter(new.stored_writes) - Counter(old.stored_writes)
+    stored_writes = Counter({name: n // new.served_versions.get(name, 1) for name, n in received.items()})
+    watch_events = Counter(new.watch_events) - Counter(old.watch_events)
     return Interval(
         end=new.time,
         seconds=new.time - old.time,
         requests=after - before - own,
         etcd_updates=Counter(new.etcd_updates) - Counter(old.etcd_updates),
         etcd_deletes=Counter(new.etcd_deletes) - Counter(old.etcd_deletes),
-        stored_writes=Counter({name: n // new.served_versions.get(name, 1) for name, n in received.items()}),
-        watch_events=Counter(new.watch_events) - Counter(old.watch_events),
-        costs=request_costs.between(old.costs, new.costs),
+        stored_writes=stored_writes,
+        watch_events=watch_events,
+        costs=request_costs.between(old.costs, new.costs, watch_events=watch_events, stored_writes=stored_writes),
     )
 
 

@@ -72,4 +72,5 @@ class ServerCosts(Struct, frozen=True, omit_defaults=True):
     lists: tuple[tuple[str, str, Lists], ...] = ()  # by resource and scope: "cluster" or "namespace"
     listed: Mapping[str, Listed] = {}
     flows: tuple[tuple[str, str, Flow], ...] = ()  # by priority level and flow schema
+    sized_watch_events: Mapping[str, int] = {}  # by resource: how many events a watch's bytes are of
     hidden: tuple[Measure, ...] = ()

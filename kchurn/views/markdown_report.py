@@ -136,6 +136,8 @@ def _recent_changes(snapshot: Snapshot, show_values: bool) -> Iterator[str]:
         yield f"### {escaped(row.kind)} {code(str(row.key))}"
         if cost := phrases.row_cost(row):
             yield f"Cost: {cost}"
+        if net := phrases.net_change(row):
+            yield f"Net change: {escaped(net)}"
         yield fenced(_diffs(row, show_values))
 
 

@@ -33,6 +33,8 @@ def render(snapshot: Snapshot, width: int | None, *, colour: bool) -> str:
         for table in tables.tables(snapshot):
             console.print(Text(), text((table.title, "bold")), sep="\n")
             console.print(drawn(table, console.width))
+        if sentences := list(phrases.net_changes(snapshot)):
+            console.print(Text(), text(("Net change", "bold")), *map(text, sentences), sep="\n", width=prose_width)
         if not snapshot.objects:
             console.print(text(phrases.nothing_reported(snapshot)), width=prose_width)
         console.print()

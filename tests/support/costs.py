@@ -48,7 +48,7 @@ class Server:
         self.sim.wait(after)
         parts = keyed(self.spent), keyed(self.own), keyed(self.lists), dict(self.listed), keyed(self.flows)
         counts = keyed(self.counts), keyed(self.own_counts)
-        costs = ServerCosts(*parts, self.hidden)
+        costs = ServerCosts(*parts, hidden=self.hidden)
         self.sim.feed(MetricsSample(self.sim.now, 1.0, *counts, {}, {}, {}, {}, {"pods": OBJECTS}, costs=costs))
 
     def sample(self, seconds, *requests):

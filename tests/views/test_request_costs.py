@@ -1,9 +1,11 @@
 """Requests and clients show what they cost, rank by it, and lead to who sends them."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
-from kchurn.model.server_costs import Spent
+from kchurn.evidence.request_costs import between
+from kchurn.model.server_costs import ServerCosts, Spent
 from kchurn.views import json_report, table_report
 from tests.support.costs import Server, log
 from tests.support.live import kchurn
@@ -36,6 +38,15 @@ def test_requests_have_their_cost_once_less_kchurns_own_and_a_watch_has_only_byt
         ("list", 403, 3, None, None),
         ("watch", 200, 0, None, 8_000_000),
     ]
+
+
+def test_watch_traffic_counts_the_copies_that_the_server_does_not_size():
+    """Ten writes of 50 KB went to kchurn and a hundred others, each of which also got a bookmark."""
+    sized = (("pods", "watch", Spent(sent_bytes=510_000)),)
+    own = (("pods", "watch", Spent(sent_bytes=500_000)),)
+    new = ServerCosts(requests=sized, own_requests=own, sized_watch_events={"pods": 110})
+    found = between(ServerCosts(), new, watch_events=Counter(pods=1110), stored_writes=Counter(pods=10))
+    assert found.sent_bytes("pods", "watch") == 50_010_000
 
 
 def test_what_a_cluster_hides_is_null():

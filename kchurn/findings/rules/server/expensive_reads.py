@@ -125,9 +125,9 @@ def _repeats(evidence: Evidence, run: _Run, resource: str, scope: str) -> bool:
     if run.dear < least:
         return False
     may_be_pages = scope == "cluster" and run.dear > LEAST_LISTS * run.intervals
-    if run.intervals >= SPREAD_INTERVALS and not may_be_pages:
-        return True
     from_etcd, from_cache = _readings(evidence, run, resource)
+    if run.intervals >= SPREAD_INTERVALS and not (may_be_pages and from_etcd + from_cache):
+        return True
     release = parse_release(evidence.started.server_version)
     if not release or release.is_from(READS_ITS_CACHE_FROM):
         from_cache = max(from_cache - math.ceil(run.seconds / 60), 0)

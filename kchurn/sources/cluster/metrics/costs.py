@@ -1,6 +1,6 @@
 """Reads what requests cost from the API server's /metrics: time, bytes, and priority and fairness."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from kchurn.model.events import Impact, Notice
@@ -22,6 +22,7 @@ _SECONDS = "apiserver_request_duration_seconds_sum"
 _BYTES = "apiserver_response_sizes_sum"
 _BYTES_BUCKET = "apiserver_response_sizes_bucket"
 _WATCH_BYTES = "apiserver_watch_events_sizes_sum"
+_SIZED_EVENTS = "apiserver_watch_events_sizes_count"
 # Unlike _SECONDS, these leave out the wait for a seat, so a list that only queued is not slow.
 _WORK_SECONDS = "apiserver_request_sli_duration_seconds_sum"
 _WORK_BUCKET = "apiserver_request_sli_duration_seconds_bucket"
@@ -35,7 +36,7 @@ _EXECUTED = "apiserver_flowcontrol_request_execution_seconds_sum"
 
 _LISTED = (_READ_FROM_ETCD, _SENT_FROM_ETCD, _SENT_FROM_CACHE)  # in the order of Listed's fields
 _FLOWS = (_DISPATCHED, _REJECTED, _QUEUED, _EXECUTED)  # in the order of Flow's
-_WHOLE = (_SECONDS, _BYTES, _WATCH_BYTES, *_LISTED, *_FLOWS)
+_WHOLE = (_SECONDS, _BYTES, _WATCH_BYTES, _SIZED_EVENTS, *_LISTED, *_FLOWS)
 NAMES = frozenset({*_WHOLE, _WORK_SECONDS, _WORK_BUCKET, _BYTES_BUCKET})
 
 _SLOW_BOUNDS = (SLOW_LIST_SECONDS, 0.4, 1, 3, 10)  # enough to bound the slow lists' time within a factor of three
@@ -79,6 +80,7 @@ class CostReader:
         self._by_plural = {resource.plural: resource.name for resource in reversed(served.resources)}
         self._seen: set[str] = set()
         self._requests: defaultdict[tuple[str, str], Spent] = defaultdict(Spent)
+        self._sized_events: Counter[str] = Counter()
         self._lists: defaultdict[tuple[str, str], _Sums] = defaultdict(_no_sums)
         self._listed: defaultdict[str, _Sums] = defaultdict(_no_sums)
         self._flows: defaultdict[tuple[str, str], _Sums] = defaultdict(_no_sums)
@@ -95,6 +97,8 @@ class CostReader:
             return
         elif name == _WATCH_BYTES:
             self._requests[resource, "watch"] += Spent(sent_bytes=value)
+        elif name == _SIZED_EVENTS:
+            self._sized_events[resource] += int(value)
         elif verb not in _LONG_RUNNING:
             self._add_request(name, labels, value, resource=resource, verb=verb)
 
@@ -125,6 +129,7 @@ class CostReader:
             flows=tuple(
                 (*flow, Flow(*(round(sums[name], 3) for name in _FLOWS))) for flow, sums in self._flows.items()
             ),
+            sized_watch_events=dict(self._sized_events),
             hidden=tuple(measure for measure, (name, _) in _MEASURES.items() if name not in self._seen),
         )
 
