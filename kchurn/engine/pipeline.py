@@ -144,7 +144,7 @@ class Pipeline:
         """Forgets what has happened, and keeps what exists."""
         self.counts = Counts(self._window_seconds, int(self._spare_bytes * COUNTS_SHARE), now)
         self.scheduler = Scheduler(registry.RULES, ages_out=self._findings_age_out)
-        self.past_findings = PastFindings() if self._findings_age_out else None
+        self.past_findings = PastFindings(self.scheduler.store) if self._findings_age_out else None
         recent_bytes = int(self._spare_bytes * RECENT_VERSIONS_SHARE)
         self.recent_versions = RecentVersions(recent_bytes) if self._window_seconds else None
         self.tracker.versions.forget_firsts()

@@ -157,6 +157,11 @@ class ResultStore:
                 self._cited.update(islice(cited, MAX_LISTED_OBJECTS))
         return key in self._cited
 
+    def latest(self, filed: Filed) -> Filed | None:
+        """What is held for the same cause and subject, whether or not it stands."""
+        held = self._causes.get(_key(filed), {}).get(filed.result.subject)
+        return held.filed if held else None
+
     def standing(self, now: float) -> dict[CauseKey, list[Filed]]:
         found = {}
         for key, by_subject in self._causes.items():
