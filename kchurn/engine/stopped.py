@@ -8,6 +8,7 @@ from kchurn.evidence.evidence import Evidence
 from kchurn.findings.merge import MergedFinding
 from kchurn.findings.result import Result
 from kchurn.findings.rhythm import SHORTEST_LASTS_SECONDS
+from kchurn.findings.store import ResultStore
 from kchurn.model.findings import MAX_LISTED_OBJECTS
 from kchurn.model.paths import is_under
 
@@ -19,7 +20,8 @@ MAX_REMEMBERED = 100  # the worst
 class PastFindings:
     """The findings that stood lately, until they have lingered."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: ResultStore) -> None:
+        self._store = store
         self._by_id: dict[str, MergedFinding] = {}
         self._looked_at = 0.0
 
@@ -27,7 +29,6 @@ class PastFindings:
         return now - self._looked_at >= REMEMBER_SECONDS
 
     def remember(self, standing: Sequence[MergedFinding], now: float) -> None:
-        """A finding that went before its time was withdrawn for a better one, so it is forgotten."""
         self._looked_at = now
         faults = [_lightened(one) for one in standing[:MAX_REMEMBERED] if one.finding.progress != "work"]
         kept = [*faults, *self.aged_out(standing, now)][:MAX_REMEMBERED]
@@ -36,7 +37,17 @@ class PastFindings:
     def aged_out(self, standing: Sequence[MergedFinding], now: float) -> list[MergedFinding]:
         standing_ids = {one.finding.id for one in standing}
         gone = (one for finding_id, one in self._by_id.items() if finding_id not in standing_ids)
-        return [one for one in gone if 0 < now - max(result.ends_at for _, result in one.results) < LINGER_SECONDS]
+        return [one for one in map(self._brought_up_to_date, gone) if self._lingers(one, now)]
+
+    def _brought_up_to_date(self, one: MergedFinding) -> MergedFinding:
+        return one._replace(results=[self._store.latest(filed) or filed for filed in one.results])
+
+    def _lingers(self, one: MergedFinding, now: float) -> bool:
+        """One that went before its time has settled, or lost its peers, or else was withdrawn for a better one."""
+        ends_at = max(result.ends_at for _, result in one.results)
+        if now > ends_at:
+            return now < ends_at + LINGER_SECONDS
+        return any(filed.result.provisional and self._store.latest(filed) for filed in one.results)
 
 
 def _lightened(one: MergedFinding) -> MergedFinding:

@@ -133,3 +133,10 @@ def test_the_filter_finds_rows_by_their_activity_and_events_by_what_they_are_abo
 
     assert names("scaling") == {"web"} and names("backoff") == names("pod cart") == {"e.18f4"}
     assert names("!scaling !backoff") == {"config"}
+
+
+def test_a_pile_that_stops_growing_says_so_instead_of_vanishing():
+    sim, *_ = cluster()
+    stories.play(sim, [stories.reports_pile_up(sim)], 50)
+    sim.wait(30)
+    assert stopped(look(sim)) == {"policy": pytest.approx(30, abs=2)} and not sim.snapshot().findings
