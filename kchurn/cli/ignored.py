@@ -55,7 +55,7 @@ def _for_command(command: str, given: Given) -> Iterator[tuple[Collection[str], 
             if given["recording"]:
                 yield ["--kube-proxy", "--etcd-quota", "--max-memory"], "a cut is only copied: give it when you replay"
         case "tail":
-            yield ["--kube-proxy"], "tail shows no costs"
+            yield ["--kube-proxy", "--etcd-quota"], "tail shows no costs"
         case "rbac":
             yield ["--etcd-quota"], "no effect on roles"
             yield ["--selector", "--ignore-field", "--list-budget", "--max-memory", "--redact"], "no effect on roles"

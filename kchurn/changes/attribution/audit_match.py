@@ -55,8 +55,9 @@ class AuditMatcher:
     def _near(self, change: Change) -> list[_Held]:
         key = change.key
         requests = self._by_key.get(key, [])
-        if change.shape.action == "create" and not requests:  # a name that the server generated is not in the log
-            requests = self._by_key.get(Request.unnamed(key.resource, key.namespace), [])
+        # A name that the server generated is not in the create's request.
+        if change.shape.action == "create" and not any(held.request.action == "create" for held in requests):
+            requests = requests + self._by_key.get(Request.unnamed(key.resource, key.namespace), [])
         return [held for held in requests if abs(held.request.time - change.time) <= MATCH_SECONDS]
 
     def expire(self, now: float) -> Iterator[Request]:
