@@ -5,6 +5,7 @@ import random
 import pytest
 
 from kchurn.model import events
+from kchurn.model.requests import Client, Request
 from tests.support.objects import make
 from tests.support.storage import MB, Etcd, filling, leak_of_secrets, started, stored
 
@@ -191,6 +192,26 @@ def test_a_bystander_in_the_watched_namespace_is_not_blamed():
 
     [finding] = filling(etcd.run(60, scene).report())
     assert (finding.resource, finding.writers) == ("configmaps", [])
+
+
+def test_an_audit_log_names_who_leaks_what_is_not_watched():
+    etcd = started(etcd_quota_bytes=200 * MB)
+
+    def log(user, verb, code, times):
+        client = Client(user, None, "tool/1", None, None)
+        for _ in range(times):
+            etcd.feed(Request(etcd.now, client, verb, "secrets", namespace="ci", code=code))
+
+    def scene(_):
+        etcd.unwatched("secrets", 100_000, creates=8, deletes=5)
+        log("backup", "create", 201, 3)
+        log("tidy", "create", 201, 5)
+        log("tidy", "delete", 200, 5)
+        log("refused", "create", 403, 9)
+
+    [finding] = filling(etcd.run(60, scene).report())
+    assert "secrets in ci pile up, created by backup (" in finding.summary
+    assert [(one.basis, one.user) for one in finding.identities] == [("audit", "backup")]
 
 
 def test_a_leak_is_named_by_its_count_where_the_size_of_writes_is_hidden():

@@ -1,14 +1,17 @@
 """Who writes the resource that fills the database, where, and what to do about it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
 from typing import NamedTuple
 
+from kchurn.evidence.clients import FIRST_ERROR_CODE
 from kchurn.evidence.evidence import Evidence
-from kchurn.evidence.storage import Reading, Tally
+from kchurn.evidence.storage import Origin, Reading, Tally
 from kchurn.findings import naming
 from kchurn.findings.rules.storage.flows import tallies_over
 from kchurn.findings.rules.storage.forecast import Culprit
+from kchurn.findings.traffic import UPDATES
 from kchurn.model.changes import Writer
 from kchurn.model.resources import SECRETS, ObjectKey
 from kchurn.model.storage import GrowsBy
@@ -43,18 +46,25 @@ class Blame(NamedTuple):
     grows_by: GrowsBy | None = None
     writers: Sequence[Writer] = ()
     objects: Sequence[ObjectKey] = ()
+    source: str | None = None  # `audit log`, or `metrics` if nothing names the writer; None: the watch
 
 
 def blame_of(evidence: Evidence, culprit: Culprit | None, readings: Sequence[Reading]) -> Blame:
+    """From the watch if that saw most of the resource's writes, or else from an audit log if that did."""
     if not culprit:
         return Blame()
+    resource = culprit.resource
     grows_by = culprit.flow.grows_by or "old-revisions"
-    tallies = {origin: tally for origin, tally in tallies_over(readings).items() if origin[0] == culprit.resource}
     minutes = (readings[-1].time - readings[0].time) / 60
-    seen_writes = sum(tally.creates + tally.updates for tally in tallies.values())
-    if seen_writes / minutes < SEEN_SHARE * culprit.flow.writes:
-        advice = f"{_FIXES[grows_by]} {_how_to_see(evidence, culprit.resource, grows_by)} {_GIVE_BACK}"
-        return Blame(_clause(culprit, grows_by, [], None), advice, grows_by)
+    least_writes = SEEN_SHARE * culprit.flow.writes * minutes
+    tallies = {origin: tally for origin, tally in tallies_over(readings).items() if origin[0] == resource}
+    source = None
+    if _writes(tallies) < least_writes:
+        tallies = _logged_tallies(evidence, resource, since=readings[0].time)
+        source = "audit log"
+    if _writes(tallies) < least_writes:
+        advice = f"{_FIXES[grows_by]} {_how_to_see(evidence, resource, grows_by)} {_GIVE_BACK}"
+        return Blame(_clause(culprit, grows_by, [], None), advice, grows_by, source="metrics")
 
     by_writer: Counter[str] = Counter()
     by_namespace: Counter[str] = Counter()
@@ -69,8 +79,32 @@ def blame_of(evidence: Evidence, culprit: Culprit | None, readings: Sequence[Rea
         advice=f"{_FIXES[grows_by]} {_GIVE_BACK}",
         grows_by=grows_by,
         writers=writers,
-        objects=_examples(readings, culprit.resource, names),
+        objects=_examples(readings, resource, names),
+        source=source,
     )
+
+
+def _writes(tallies: Mapping[Origin, Tally]) -> int:
+    return sum(tally.creates + tally.updates for tally in tallies.values())
+
+
+def _logged_tallies(evidence: Evidence, resource: str, *, since: float) -> dict[Origin, Tally]:
+    """Each user's present run of successful writes. A log has no sizes."""
+    tallies: defaultdict[Origin, Tally] = defaultdict(Tally)
+    for client, asker in evidence.clients.by_client.items():
+        writer = Writer(user=client.user, certainty="certain")
+        for target, span in asker.targets.items():
+            if target.resource != resource or span.last < since or (target.code or 0) >= FIRST_ERROR_CODE:
+                continue
+            requests = span.since_pause().count
+            origin = (resource, target.namespace, writer)
+            if target.code == HTTPStatus.CREATED and not target.subresource:
+                tallies[origin].creates += requests
+            elif target.verb in UPDATES:
+                tallies[origin].updates += requests
+            elif target.verb == "delete":
+                tallies[origin].deletes += requests
+    return tallies
 
 
 def _part(tally: Tally, grows_by: GrowsBy) -> int:

@@ -142,8 +142,9 @@ def _result(
     figures = {"size_bytes": last.size_bytes, "quota_bytes": quota.bytes, "quota_assumed": quota.assumed, **details}
     if culprit:
         figures |= {"resource": culprit.resource, "grows_by": blame.grows_by, "share": round(culprit.share, 2)}
-    if culprit and not blame.objects:  # so that samples of requests, or a followed log, can name the client
-        figures["source"] = "metrics"
+    if blame.source:
+        figures["source"] = blame.source
+    if blame.source == "metrics":  # so that samples of requests can name the client
         figures["verb"] = "create" if blame.grows_by == "more-objects" else "update"
     if quota.assumed and quota.bytes:
         figures["assumption"] = f"etcd's quota is {size(quota.bytes)}. No API tells it: give it with --etcd-quota."

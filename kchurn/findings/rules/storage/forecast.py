@@ -46,7 +46,7 @@ def forecast_of(evidence: Evidence) -> Forecast | None:
     history = evidence.storage
     points = points_of(history.readings)
     trend = steady_trend(points)
-    if not trend or not history.latest or not history.latest.size_bytes:
+    if not trend or evidence.now - trend.end.time > HISTORY_SECONDS:  # the size can no longer be read
         return None
     quota_bytes = quota_of(evidence.started, trend.end.size_bytes).bytes
     if not quota_bytes:
