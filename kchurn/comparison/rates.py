@@ -31,7 +31,9 @@ class _Tally:
         if run.source.target:  # the totals are of all that was watched beside it
             self.total = sum(self.by.resource.values())
         self.unplaced = max(self.total - sum(self.by.resource.values()), 0)
-        self.has_gaps = bool(run.loss) or any(line.gaps for line in snapshot.coverage.resources)
+        # A watch that never worked has no detail. It narrows the run, and leaves no gap in what was counted.
+        lapsed = (line for line in snapshot.coverage.resources if line.detail and is_troubled(line))
+        self.has_gaps = bool(run.loss) or any(lapsed)
 
     def of_all(self) -> _Count:
         return _Count(self.total, None if self.has_gaps else self.total, self.run.seconds)

@@ -6,7 +6,7 @@ from kchurn.comparison.pace import figure, own_objects, period_seconds, span_sec
 from kchurn.comparison.run import Run, is_troubled
 from kchurn.findings.rhythm import PATIENCE
 from kchurn.findings.rules.lifecycle import crash_loop, runaway
-from kchurn.model.findings import COSTS, Finding
+from kchurn.model.findings import COSTS, RANK, Finding
 from kchurn.model.paths import spelt_matcher
 from kchurn.model.resources import SLICES, ObjectKey
 from kchurn.model.wording import count, duration, listing
@@ -40,7 +40,7 @@ def why_unseen(finding: Finding, own: Run, other: Run) -> str | None:
     """Why `other` could have missed it, had it gone on there as it did in `own`."""
     if other.is_from_first_release and finding.pattern in _NOT_IN_FIRST_RELEASE:
         return f"{other.label} is from a release with no rule for {finding.pattern}"
-    return too_narrow(finding, own, other) or _too_short(finding, own, other)
+    return too_narrow(finding, own, other) or _too_short(finding, own, other) or _absorbed(finding, other)
 
 
 def why_not_over(finding: Finding, own: Run, other: Run) -> str | None:
@@ -52,7 +52,7 @@ def why_not_over(finding: Finding, own: Run, other: Run) -> str | None:
             f"{own.label} saw it once, so its period is not known" if other.seconds < PATIENCE * own.seconds else None
         )
     changes = _changes_of(finding, other)
-    if FEW_WRITES <= changes < EVENTS_NEEDED.get(finding.pattern, MOST_EVENTS_NEEDED):
+    if FEW_WRITES <= changes < _events_needed(finding):
         return f"{other.label} has {count(changes, 'such change')}, too few to judge"
     return None
 
@@ -161,10 +161,25 @@ def _too_short(finding: Finding, own: Run, other: Run) -> str | None:
         return _shorter_than(as_long_as_own, other)
     # These two are cautions and not the rule's needs, so a run as long as the one that found it always meets them.
     caution = max(PATIENCE * _longest_rest(finding, own), LEAST_SECONDS_BY_PATTERN.get(finding.pattern, LEAST_SECONDS))
-    needed = SLACK * period * (EVENTS_NEEDED.get(finding.pattern, MOST_EVENTS_NEEDED) + 1)
+    needed = SLACK * period * (_events_needed(finding) + 1)
     if other.seconds >= as_long_as_own and _was_quiet(finding, other):
         needed = min(needed, PATIENCE * period)  # with no such writes at all, the rule's count does not matter
     return _shorter_than(max(needed, min(caution, as_long_as_own)), other)
+
+
+def _absorbed(finding: Finding, other: Run) -> str | None:
+    """A graver finding about an object can take in the writes that would have made this one."""
+    if _changes_of(finding, other) < _events_needed(finding):
+        return None
+    keys = set(own_objects(finding))
+    for graver in other.snapshot.findings:
+        if RANK[graver.severity] > RANK[finding.severity] and keys.intersection(graver.objects):
+            return f"{other.label} has such changes too, perhaps as part of its {graver.pattern}"
+    return None
+
+
+def _events_needed(finding: Finding) -> int:
+    return EVENTS_NEEDED.get(finding.pattern, MOST_EVENTS_NEEDED)
 
 
 def _shorter_than(needed_seconds: float, run: Run) -> str | None:
