@@ -50,6 +50,7 @@ def run(given: Given) -> int:
     finally:
         tail.flush()
         output.finish()
+        headless.ignore_signals()
     if output.error:
         console.give_up_stdout(output.error)
         return 0

@@ -1,13 +1,17 @@
 """Says which findings of two runs have the same cause, though pods, users and even the pattern were named anew."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from kchurn.comparison.pace import figure
 from kchurn.comparison.run import Run
 from kchurn.model.findings import COSTS, Finding
 from kchurn.model.resources import stem
+
+STEP_TOLERANCE = 0.1  # between two measurements of one timer
 
 _LIST_ITEM = re.compile(r"\[[^\"\]]*\]")
 _SHORT_NUMBERS = re.compile(r"([-.]v?\d{1,3}(?=[-.]|$))*")
@@ -95,7 +99,15 @@ def _explain_the_same_writes(old: _Traits, new: _Traits) -> bool:
     if len(patterns) == 1 or patterns & {*COSTS, "wave"}:  # those come beside another pattern, never in its place
         return False
     is_unexplained = any(one.finding.pattern == "hot-object" and not one.fields for one in (old, new))
-    return _share_a_place_and_a_writer(old, new) and (is_unexplained or bool(old.fields & new.fields))
+    are_alike = is_unexplained or bool(old.fields & new.fields) or _keep_step(old.finding, new.finding)
+    return are_alike and _share_a_place_and_a_writer(old, new)
+
+
+def _keep_step(old: Finding, new: Finding) -> bool:
+    """Of several fields that change together, a short run may name another than a long one."""
+    earlier = figure(old, "interval_seconds")
+    later = figure(new, "interval_seconds")
+    return bool(earlier and later and math.isclose(earlier, later, rel_tol=STEP_TOLERANCE))
 
 
 def _share_a_place_and_a_writer(old: _Traits, new: _Traits) -> bool:

@@ -6,7 +6,18 @@ from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Row, Snapshot, WatchCoverage
 
 # The notices that say writes or findings were lost, and not of which watch.
-_LOSS_TOPICS = ("checksum", "findings", "lag", "left out", "no responses", "restored", "rules", "unreadable")
+_LOSS_TOPICS = (
+    "checksum",
+    "findings",
+    "gap",
+    "lag",
+    "left out",
+    "no responses",
+    "restored",
+    "rules",
+    "truncated",
+    "unreadable",
+)
 
 
 class Run:

@@ -38,6 +38,12 @@ async def run_until_signalled(source: Source, sink: Sink, stop: asyncio.Event) -
     try:
         await source.run(sink, stop)
     finally:
-        for number in SIGNALS:  # a second signal must not cut the output short
+        for number in SIGNALS:
             loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_IGN)
+        ignore_signals()
+
+
+def ignore_signals() -> None:
+    """Once a run has ended, a second signal must not cut its output short or change its exit status."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -9,18 +9,16 @@ from kchurn.changes.attribution.audit_match import AuditMatcher
 from kchurn.changes.visible import diff_lines, without_ignored
 from kchurn.engine.pipeline import Pipeline
 from kchurn.identities.directory import Directory
-from kchurn.model.changes import Change, Writer
+from kchurn.model.changes import Change
 from kchurn.model.events import Ended, Tick
 from kchurn.model.identities import Identity
 from kchurn.model.logged import RequestsLogged
-from kchurn.model.resources import ObjectKey
 from kchurn.model.settings import Settings
-from kchurn.model.snapshot import WriterCount, instant
+from kchurn.model.snapshot import instant
 from kchurn.model.tailed import TailedChange
 
 LOG_WAIT_SECONDS = 1.5  # for a write's request to reach a followed log, which is read four times a second
 USABLE_LAG_SECONDS = 10  # a request that is logged later than this is of a write that has been printed
-AUDIT_WHY = "an audit log has this write"
 
 
 class Tail:
@@ -44,7 +42,6 @@ class Tail:
         self._waiting_for_log: deque[Change] = deque()
         self._matcher = AuditMatcher()
         self._directory: Directory | None = None
-        self._identities: dict[tuple[ObjectKey, Writer], list[Identity]] = {}
         self.pipeline.handle(RequestsLogged, self._logged)
         self.pipeline.handle(Tick, self._tick)
         self.pipeline.handle(Ended, lambda _: self.flush())
@@ -99,7 +96,6 @@ class Tail:
 
     def _tick(self, tick: Tick) -> None:
         self._directory = None  # more may have been proved in the last second
-        self._identities.clear()
         due = tick.time - LOG_WAIT_SECONDS
         while self._waiting_for_log and self._waiting_for_log[0].time <= due:
             self._show_oldest_waiting()
@@ -110,23 +106,11 @@ class Tail:
 
     def _identities_of(self, change: Change) -> list[Identity]:
         """Only proof: a candidate on every line would pass for the writer."""
-        writer = change.shape.writer
         witness = self.pipeline.witness
+        writer = change.shape.writer
         may_be_proved = writer.manager and (witness.follows_log or any(period.samples for period in witness.periods))
         if not (writer.user or may_be_proved):
             return []
-        if (change.key, writer) not in self._identities:
-            self._identities[change.key, writer] = self._look_up(change)
-        return self._identities[change.key, writer]
-
-    def _look_up(self, change: Change) -> list[Identity]:
-        witness = self.pipeline.witness
         if not self._directory:
             self._directory = Directory(witness, witness.survey(fresh=False), self.pipeline.evidence)
-        writer = change.shape.writer
-        if writer.user:
-            return [self._directory.identity("audit", writer.user, [writer.pod] if writer.pod else [], AUDIT_WHY)]
-        counted = WriterCount(
-            **structs.asdict(writer), updates=1, creates=0, deletes=0, last_write=instant(change.time)
-        )
-        return self._directory.of_writer(change.key, counted, infer=False)
+        return self._directory.of_change(change)

@@ -4,10 +4,10 @@ from msgspec import json
 from rich.console import Console
 from rich.text import Text
 
-from kchurn.model.identities import Identity
+from kchurn.model.identities import Identity, either
 from kchurn.model.resources import ObjectKey
 from kchurn.model.tailed import TailedChange
-from kchurn.model.wording import listing, short_user
+from kchurn.model.wording import short_user
 from kchurn.views import diff_text, json_report, phrases, styled
 from kchurn.views.styled import FAINT, text
 
@@ -52,7 +52,7 @@ def _heading(change: TailedChange) -> Text:
 
 
 def _writer(change: TailedChange) -> str:
-    clients = listing([_client(identity) for identity in change.identities])
+    clients = either(map(_client, change.identities))
     if not change.manager:
         return clients or "an unknown writer"
     notes = ["likely"] if change.certainty == "likely" else []

@@ -100,7 +100,7 @@ def test_a_line_waits_for_a_followed_log_to_name_its_user_and_not_for_ever():
     sim.patch(sim.flags, {"data": {"k": "1"}}, "kubectl")
     request = Request(
         time=sim.now,
-        client=Client(user="alice"),
+        client=Client("alice", None, "kubectl", None, None),
         verb="patch",
         resource="configmaps",
         namespace="shop",
