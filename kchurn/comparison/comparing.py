@@ -49,7 +49,7 @@ def _of_both(before: Run, after: Run, rates: Rates) -> Iterator[str]:
 def _of_one(run: Run) -> Iterator[str]:
     if run.is_from_first_release and not run.has_every_row:
         rows = f"{len(run.snapshot.objects):,} of {run.snapshot.totals.objects:,} rows"
-        yield f"--top left {run.label} {rows}, so its rates by resource and writer are ranges."
+        yield f"--top left {run.label} {rows}, so its rates by resource and writer are ranges. A larger --top would narrow them."
     if run.snapshot.window.cut_short:
         yield f"{run.label} was cut short."
     if run.loss:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from kchurn.comparison import rates, sight
+from kchurn.comparison import sight
+from kchurn.comparison.matching import names_of
 from kchurn.comparison.pace import own_objects
 from kchurn.comparison.run import Run
 from kchurn.engine.gate import gaps_in_what_was_named
 from kchurn.findings.allowances import Allowances
-from kchurn.findings.registry import RULES
 from kchurn.kube.catalogue import Catalogue
 from kchurn.model.comparison import ComparedFinding, Comparison
 from kchurn.model.findings import COSTS, RANK, Finding, Severity
@@ -52,8 +52,7 @@ def _counts(compared: ComparedFinding, least: Severity) -> bool:
 
 
 def _is_covered(finding: Finding, allowances: Allowances) -> bool:
-    former = (name for rule in RULES if rule.pattern == finding.pattern for name in rule.formerly)
-    patterns = [finding.pattern, *former]
+    patterns = names_of(finding.pattern)
     any_object = ObjectKey(finding.resource or ANY_NAME, None, ANY_NAME)
     if allowances.cover(patterns, [any_object]):
         return True
@@ -90,10 +89,9 @@ def _less_than_baseline(before: Run, after: Run) -> Iterator[str]:
     if after.source.target not in (None, before.source.target):
         yield f"{after.label} is a report on {after.source.target} alone"
         return
-    watched = [name for name in before.watches if rates.watches(before, name)]
-    if lost := [name for name in watched if not rates.watches(after, name)]:
+    counted = [name for name in before.watches if before.counted(name)]
+    if lost := [name for name in counted if not after.counted(name)]:
         yield f"{after.label} did not watch {listing(lost)}"
-    if light := [
-        name for name in watched if sight.has_only_metadata(after, name) > sight.has_only_metadata(before, name)
-    ]:
-        yield f"{after.label} has only the metadata of {listing(light)}"
+    read_whole = [name for name in counted if not before.has_only_metadata(name)]
+    if lighter := [name for name in read_whole if after.has_only_metadata(name)]:
+        yield f"{after.label} has only the metadata of {listing(lighter)}"

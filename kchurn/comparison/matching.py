@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kchurn.comparison.pace import figure
 from kchurn.comparison.run import Run
+from kchurn.findings.registry import RULES
 from kchurn.model.findings import COSTS, Finding
 from kchurn.model.resources import stem
 
@@ -44,6 +45,11 @@ def lasting_name(name: str) -> str:
     return start + (numbers[0] if numbers else "")
 
 
+def names_of(pattern: str) -> list[str]:
+    """Itself, and those under which an earlier release reported the same thing."""
+    return [pattern, *(name for rule in RULES if rule.pattern == pattern for name in rule.formerly)]
+
+
 def matches(before: Run, after: Run) -> list[Match]:
     """Each finding of either run is in exactly one."""
     earlier = [_Traits(finding, before) for finding in before.snapshot.findings]
@@ -65,6 +71,9 @@ def matches(before: Run, after: Run) -> list[Match]:
     link(alone(earlier), later, _were_merged)
     link(earlier, alone(later), _were_merged)
     link(alone(earlier), alone(later), _explain_the_same_writes)
+    if before.is_from_first_release != after.is_from_first_release:  # a later one gives one cause more facets
+        link(alone(earlier), later, _explain_the_same_writes)
+        link(earlier, alone(later), _explain_the_same_writes)
 
     groups = {id(group): group for group in linked.values()}.values()
     return [

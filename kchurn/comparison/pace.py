@@ -1,6 +1,7 @@
 """How fast a finding's churn goes, and whether two paces really differ."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -94,7 +95,11 @@ def _by_factor(before: float, after: float) -> Verdict:
 
 
 def _total(measure: Callable[[Finding], float | None], findings: Sequence[Finding]) -> float | None:
-    return round(sum(measure(finding) or 0 for finding in findings), 2) or None
+    """Findings of one pattern are about separate writes, and those of several about the same ones."""
+    by_pattern: defaultdict[str, float] = defaultdict(float)
+    for finding in findings:
+        by_pattern[finding.pattern] += measure(finding) or 0
+    return round(max(by_pattern.values(), default=0), 2) or None
 
 
 def _syncs(finding: Finding) -> float | None:

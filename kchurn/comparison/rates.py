@@ -43,7 +43,7 @@ class _Tally:
 
     def of_resource(self, name: str) -> _Count | None:
         run = self.run
-        if name not in self.by.resource and not watches(run, name):
+        if name not in self.by.resource and not run.counted(name):
             return None
         is_whole = not (run.loss or any(map(is_troubled, run.watches.get(name, ()))))
         return self._count(self.by.resource, name, is_whole=is_whole)
@@ -98,19 +98,9 @@ class Rates:
         return self._are_alike_in_all and sees_alike
 
 
-def watches(run: Run, resource: str) -> bool:
-    """Whether a write to it would have been counted."""
-    if run.source.target and run.source.target.resource != resource:
-        return False
-    if run.is_log:
-        return run.is_selected(resource)
-    lines = run.watches.get(resource, ())
-    return any(line.state in ("watching", "gone") or line.detail for line in lines) or run.was_not_served(resource)
-
-
 def _reach(run: Run, resource: str) -> set[str | None]:
     """The namespaces in which it was watched. None stands for all that were selected."""
-    if not watches(run, resource):
+    if not run.counted(resource):
         return set()
     reached = {line.namespace for line in run.watches.get(resource, ()) if line.state != "forbidden"}
     if not reached or None in reached or reached == set(run.source.namespaces):

@@ -87,6 +87,21 @@ class Run:
             return key.namespace in source.namespaces
         return key.resource in source.named_resources or key == source.target
 
+    def watched(self, resource: str) -> bool:
+        """Whether a write to it would have been seen, at least for a time."""
+        if self.is_log:
+            return self.is_selected(resource)
+        lines = self.watches.get(resource, ())
+        return any(line.state in ("watching", "gone") or line.detail for line in lines) or self.was_not_served(resource)
+
+    def counted(self, resource: str) -> bool:
+        """A report on one object watches more than it counts."""
+        target = self.source.target
+        return self.watched(resource) and (not target or target.resource == resource)
+
+    def has_only_metadata(self, resource: str) -> bool:
+        return any(line.detail == "metadata" for line in self.watches.get(resource, ()))
+
     def was_not_served(self, resource: str) -> bool:
         """Whether a resource with no watch is a custom one that was not installed, and so had no writes."""
         group = resource.partition(".")[2]

@@ -40,7 +40,7 @@ def why_unseen(finding: Finding, own: Run, other: Run) -> str | None:
     """Why `other` could have missed it, had it gone on there as it did in `own`."""
     if other.is_from_first_release and finding.pattern in _NOT_IN_FIRST_RELEASE:
         return f"{other.label} is from a release with no rule for {finding.pattern}"
-    return too_narrow(finding, own, other) or _too_short(finding, own, other) or _absorbed(finding, other)
+    return too_narrow(finding, own, other) or _too_short(finding, own, other) or _judged_otherwise(finding, own, other)
 
 
 def why_not_over(finding: Finding, own: Run, other: Run) -> str | None:
@@ -63,14 +63,16 @@ def too_narrow(finding: Finding, own: Run, other: Run) -> str | None:
     target = other.source.target
     if target and target not in finding.objects:
         return f"{other.label} is a report on {target} alone"
-    if finding.resource and not other.is_selected(finding.resource):
-        return f"{other.label} left out {finding.resource}"
+    keys = _objects_to_watch(finding, own)
+    for resource in dict.fromkeys([finding.resource, *(key.resource for key in keys)]):
+        if resource and own.is_selected(resource) and not other.is_selected(resource):
+            return f"{other.label} left out {resource}"
     if not finding.objects:
         return None
     if reason := narrower_selection(own, other, is_listed_whole=finding.object_count == len(finding.objects)):
         return reason
     is_watched = finding.evidence.get("source") != "audit log" and not other.is_log
-    for key in _objects_to_watch(finding):
+    for key in keys:
         if not other.has_namespace(key):
             return f"{other.label} covers only {listing(other.source.namespaces)}"
         if is_watched and (reason := _not_watched(key, other) or _only_metadata(key, finding, own, other)):
@@ -109,11 +111,14 @@ def _lacks_source(finding: Finding, own: Run, other: Run) -> str | None:
     return None
 
 
-def _objects_to_watch(finding: Finding) -> list[ObjectKey]:
-    keys = own_objects(finding)
-    if finding.pattern not in COSTS:
+def _objects_to_watch(finding: Finding, own: Run) -> list[ObjectKey]:
+    """A finding with no fields may rest on any that it cites. What its own run did without is not needed."""
+    keys = own_objects(finding) if finding.fields else list(finding.objects)
+    if finding.pattern in COSTS:
+        keys += [ObjectKey(SLICES, key.namespace, key.name) for key in keys if key.namespace]
+    if finding.evidence.get("source") == "audit log":
         return keys
-    return [*keys, *(ObjectKey(SLICES, key.namespace, key.name) for key in keys if key.namespace)]
+    return [key for key in keys if own.has_namespace(key) and own.watched(key.resource)]
 
 
 def _not_watched(key: ObjectKey, run: Run) -> str | None:
@@ -127,14 +132,10 @@ def _not_watched(key: ObjectKey, run: Run) -> str | None:
     return None
 
 
-def has_only_metadata(run: Run, resource: str) -> bool:
-    return any(line.detail == "metadata" for line in run.watches.get(resource, ()))
-
-
 def _only_metadata(key: ObjectKey, finding: Finding, own: Run, other: Run) -> str | None:
     is_in_metadata = bool(finding.fields) and all(field.startswith("metadata.") for field in finding.fields)
     needs_whole_objects = not is_in_metadata or finding.pattern in ("no-change", "growth")
-    if needs_whole_objects and has_only_metadata(other, key.resource) and not has_only_metadata(own, key.resource):
+    if needs_whole_objects and other.has_only_metadata(key.resource) and not own.has_only_metadata(key.resource):
         return f"{other.label} has only the metadata of {key.resource}"
     return None
 
@@ -167,10 +168,12 @@ def _too_short(finding: Finding, own: Run, other: Run) -> str | None:
     return _shorter_than(max(needed, min(caution, as_long_as_own)), other)
 
 
-def _absorbed(finding: Finding, other: Run) -> str | None:
-    """A graver finding about an object can take in the writes that would have made this one."""
+def _judged_otherwise(finding: Finding, own: Run, other: Run) -> str | None:
+    """The other run may have the same writes, under other rules or as part of a graver finding."""
     if _changes_of(finding, other) < _events_needed(finding):
         return None
+    if own.is_from_first_release != other.is_from_first_release:
+        return f"{other.label} has such changes too, and another release's rules judged them"
     keys = set(own_objects(finding))
     for graver in other.snapshot.findings:
         if RANK[graver.severity] > RANK[finding.severity] and keys.intersection(graver.objects):
@@ -209,12 +212,13 @@ def _was_quiet(finding: Finding, run: Run) -> bool:
     """Whether the run is known to have next to none of its writes."""
     if finding.evidence.get("source") or finding.pattern in COSTS:  # those are not about the writes in rows
         return False
+    resources = {key.resource for key in finding.objects}
     by = run.snapshot.writes_by
-    if by and by.resource.get(finding.resource or "", 0) < FEW_WRITES:
+    if by and sum(by.resource.get(resource, 0) for resource in resources) < FEW_WRITES:
         return True
     if not run.has_every_row:
         return False
-    rows = [row for row in run.snapshot.objects if row.resource == finding.resource]
+    rows = [row for row in run.snapshot.objects if row.resource in resources]
     if not finding.fields:
         return sum(row.creates or row.updates for row in rows) < FEW_WRITES
     return sum(one.changes for row in rows for one in row.fields if one.path in finding.fields) < FEW_WRITES

@@ -6,7 +6,7 @@ from typing import get_args
 from msgspec import structs
 
 from kchurn.comparison import pace, sight
-from kchurn.comparison.matching import Match, matches
+from kchurn.comparison.matching import Match, matches, names_of
 from kchurn.comparison.run import Run
 from kchurn.findings.rhythm import PATIENCE
 from kchurn.model.comparison import ComparedFinding, Standing, Verdict
@@ -65,13 +65,21 @@ def _by_severity(match: Match, before: Run, after: Run) -> tuple[Verdict, str | 
     change: Verdict = "worse" if RANK[new.severity] > RANK[old.severity] else "better"
     has_pace_moved = pace.trend_of_findings(match.before, match.after, (before, after)) == change
     if before.is_from_first_release != after.is_from_first_release and not has_pace_moved:
-        return "same", f"{was}, by another release's rules"
+        is_alike = _has_one_explanation(match) and pace.paces(match.before, match.after).before
+        return "same" if is_alike else "unknown", f"{was}, by another release's rules"
     severe, own, other = (new, after, before) if change == "worse" else (old, before, after)
     # A run that is too short for the rule may give a milder finding, but it still measures a pace.
     check = sight.too_narrow if has_pace_moved else sight.why_unseen
     if reason := check(severe, own, other):
         return "unknown", f"{was}, but {reason}"
     return change, was
+
+
+def _has_one_explanation(match: Match) -> bool:
+    """Whether the patterns are the same, or one took over from the other between releases."""
+    earlier = {name for finding in match.before for name in names_of(finding.pattern)}
+    later = {name for finding in match.after for name in names_of(finding.pattern)}
+    return not earlier.isdisjoint(later)
 
 
 def _by_pace(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None]:

@@ -106,6 +106,7 @@ def test_a_line_waits_for_a_followed_log_to_name_its_user_and_not_for_ever():
         namespace="shop",
         name="flags",
         code=200,
+        action="update",
         manager="kubectl",
     )
     sim.wait(0.5)

@@ -139,7 +139,7 @@ def test_the_same_writes_under_another_pattern_are_one_finding(faulty):
     before = structs.replace(faulty, findings=[mild])
     [one] = compared(before, faulty).findings
     assert (one.finding.pattern, one.change, one.why) == ("fight", "worse", "it was info flap")
-    assert changes(as_released(before), faulty) == [("fight", "same")]  # the rules changed, and the churn did not
+    assert changes(as_released(before), faulty) == [("fight", "unknown")]  # perhaps only the rules changed
 
 
 def test_a_loop_that_slowed_to_below_its_rule_is_not_gone(faulty):
@@ -225,3 +225,19 @@ def test_rates_are_per_minute_and_judged_only_between_like_runs(faulty, quiet):
     for unlike in (with_source(quiet, selector="a=b"), with_watch(quiet, gaps=1), with_watch(quiet, state="forbidden")):
         comparison = compared(faulty, unlike)
         assert {one.change for one in (comparison.total, *comparison.resources, *comparison.writers)} == {"unknown"}
+
+
+def test_pods_that_turn_over_are_not_gone_from_a_run_that_watched_only_their_owner():
+    before = run(stories.evicted_for_ever, seconds=360)
+    after = with_coverage(run(seconds=1000), resources=before.coverage.resources)
+    assert changes(before, after) == [("recreate-loop", "gone")]
+    assert changes(before, with_source(after, named_resources=("deployments.apps",))) == [("recreate-loop", "unknown")]
+    only_pods = [with_source(one, named_resources=("pods",)) for one in (before, after)]
+    assert changes(*only_pods) == [("recreate-loop", "gone")]
+
+
+def test_a_facet_that_the_first_release_lacked_is_not_new():
+    after = run(stories.stamps_its_status)
+    before = structs.replace(as_released(after), findings=[one for one in after.findings if one.pattern == "heartbeat"])
+    assert changes(before, after) == [("self-trigger", "same"), ("heartbeat", "same")]
+    assert {change for _, change in changes(structs.replace(before, findings=[]), after)} == {"unknown"}
