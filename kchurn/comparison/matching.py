@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from kchurn.comparison.pace import figure
-from kchurn.comparison.run import Run
+from kchurn.comparison.run import Run, request_source
 from kchurn.findings.registry import RULES
 from kchurn.model.findings import COSTS, Finding
 from kchurn.model.resources import stem
@@ -16,7 +16,8 @@ STEP_TOLERANCE = 0.1  # between two measurements of one timer
 
 _LIST_ITEM = re.compile(r"\[[^\"\]]*\]")
 _SHORT_NUMBERS = re.compile(r"([-.]v?\d{1,3}(?=[-.]|$))*")
-_TELLING_EVIDENCE = {"crash-loop": "container", "event-flood": "reason"}  # part of the cause, and in no other field
+# Evidence that is part of the cause, and is in no other field.
+_TELLING_EVIDENCE = {"crash-loop": "container", "event-flood": "reason", "throttled": "priority_level"}
 
 
 class Match(NamedTuple):
@@ -35,7 +36,7 @@ class _Traits:
         self.fields = {_LIST_ITEM.sub("", field) for field in finding.fields}
         self.writers = set(map(stem, finding.writers))
         self.names_users = run.snapshot.clients is not None  # with an audit log, writers go by their users
-        self.is_from_metrics = finding.evidence.get("source") == "metrics"
+        self.is_from_metrics = request_source(finding) == "metrics"
 
 
 def lasting_name(name: str) -> str:

@@ -64,6 +64,7 @@ def _replayed(path: str, allowed: tuple[Allowance, ...]) -> Snapshot:
 
 
 def _decoded(content: bytes, name: str) -> Snapshot:
+    """Not strictly, since some tools that rewrite JSON turn 3 into 3.0."""
     if len(content) > MAX_SNAPSHOT_BYTES:
         raise CannotObserve(f"{name} is over {size(MAX_SNAPSHOT_BYTES)}, too large for a snapshot. {_HOW}")
     text = content.decode(json.detect_encoding(content), errors="replace").strip()
@@ -73,7 +74,7 @@ def _decoded(content: bytes, name: str) -> Snapshot:
         first_words = text[:40].splitlines()[0]
         raise CannotObserve(f'{name} is no JSON snapshot and no recording: it starts with "{first_words}". {_HOW}')
     try:
-        version = msgspec.json.decode(text, type=_Heading).schema_version
+        version = msgspec.json.decode(text, type=_Heading, strict=False).schema_version
     except msgspec.ValidationError:
         raise CannotObserve(f"{name} is JSON, but no snapshot. {_HOW}") from None
     except (msgspec.DecodeError, RecursionError) as error:
@@ -81,6 +82,6 @@ def _decoded(content: bytes, name: str) -> Snapshot:
     if version > SCHEMA_VERSION:
         raise CannotObserve(f"{name} has schema {version}, newer than the one that this kchurn reads. Upgrade kchurn.")
     try:
-        return msgspec.json.decode(text, type=Snapshot)
+        return msgspec.json.decode(text, type=Snapshot, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise CannotObserve(f"{name} is not a whole snapshot: {error}.") from None

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from kchurn.model.findings import Finding
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Row, Snapshot, WatchCoverage
 
@@ -54,7 +55,7 @@ class Run:
             return snapshot.requests is not None
         # Its `requests` are then the log's, so only other figures can tell.
         has_measured_watchers = any(row.cost.watchers is not None for row in snapshot.objects)
-        return has_measured_watchers or any(one.evidence.get("source") == "metrics" for one in snapshot.findings)
+        return has_measured_watchers or any(request_source(one) == "metrics" for one in snapshot.findings)
 
     @property
     def has_every_row(self) -> bool:
@@ -115,3 +116,10 @@ class Run:
 
 def is_troubled(line: WatchCoverage) -> bool:
     return line.state not in ("watching", "gone") or bool(line.gaps)
+
+
+def request_source(finding: Finding) -> object:
+    """Where a finding that no watch gave came from, such as `metrics` or `audit log`. Otherwise None."""
+    if finding.pattern == "event-flood":  # its source is the component that emits the Events
+        return None
+    return finding.evidence.get("source")

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from kchurn.comparison import pace, sight
 from kchurn.comparison.matching import Match, matches, names_of
-from kchurn.comparison.run import Run
+from kchurn.comparison.run import Run, request_source
 from kchurn.findings.rhythm import PATIENCE
 from kchurn.model.comparison import ComparedFinding, Standing, Verdict
 from kchurn.model.findings import RANK, Finding
@@ -88,7 +88,7 @@ def _by_pace(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None
     change = pace.trend_of_findings(match.before, match.after, (before, after))
     if change == "same":
         return change, _stopped(match.after, after)
-    if old.evidence.get("source") != new.evidence.get("source"):
+    if request_source(old) != request_source(new):
         return "same", "metrics count all clients and an audit log counts one, so the rates are unlike"
     faster, own, other = (new, after, before) if change == "worse" else (old, before, after)
     if reason := sight.too_narrow(faster, own, other):

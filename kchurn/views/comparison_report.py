@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import UTC
 
 import msgspec
 from rich.console import Console
@@ -78,7 +79,8 @@ def _markdown_finding(one: ComparedFinding) -> str:
 
 
 def _run(run: RunInfo) -> str:
-    parts = [f"{duration(run.window.seconds)} from {run.window.start:%Y-%m-%d %H:%M:%S} UTC", run.source.context]
+    start = run.window.start.astimezone(UTC)  # PowerShell rewrites times in the local zone
+    parts = [f"{duration(run.window.seconds)} from {start:%Y-%m-%d %H:%M:%S} UTC", run.source.context]
     if run.source.namespaces:
         parts.append(f"-n {','.join(run.source.namespaces)}")
     return ", ".join(part for part in parts if part)

@@ -69,6 +69,16 @@ def test_a_snapshot_reads_the_same_however_it_was_saved(encoding, tmp_path):
     assert read(path).snapshot == read(SNAPSHOT).snapshot
 
 
+def test_a_snapshot_that_another_tool_rewrote_gives_the_same_report(tmp_path):
+    def rewritten(report):
+        report["totals"]["updates"] = 279.0
+        report["window"]["start"] = "2026-12-25T13:03:23.402+05:30"
+
+    comparison = compare(read(SNAPSHOT), read(edited(tmp_path, rewritten)))
+    assert comparison.total.after == comparison.total.before
+    assert comparison_report.as_markdown(comparison).count("from 2026-12-25 07:33:23 UTC") == 2
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [

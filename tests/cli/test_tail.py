@@ -49,6 +49,11 @@ class Tailed(Simulation):
         self.shown.append(self.tail.described(change))
 
 
+def logged(sim, user, **request):
+    client = Client(user, None, "kubectl", None, None)
+    return Request(time=sim.now, client=client, resource="configmaps", namespace="shop", code=200, **request)
+
+
 def lines(*arguments):
     done = kchurn("tail", "--from", RECORDING, "-o", "json", *arguments)
     assert done.returncode == 0
@@ -98,17 +103,7 @@ def test_ignored_fields_leave_the_diff_and_a_change_of_nothing_else_is_left_out(
 def test_a_line_waits_for_a_followed_log_to_name_its_user_and_not_for_ever():
     sim = Tailed(followed_logs=("audit.log",))
     sim.patch(sim.flags, {"data": {"k": "1"}}, "kubectl")
-    request = Request(
-        time=sim.now,
-        client=Client("alice", None, "kubectl", None, None),
-        verb="patch",
-        resource="configmaps",
-        namespace="shop",
-        name="flags",
-        code=200,
-        action="update",
-        manager="kubectl",
-    )
+    request = logged(sim, "alice", verb="patch", action="update", name="flags", manager="kubectl")
     sim.wait(0.5)
     sim.feed(RequestsLogged(sim.now, (request,), sim.now))
     sim.patch(sim.flags, {"data": {"k": "2"}}, "helm")
@@ -117,6 +112,16 @@ def test_a_line_waits_for_a_followed_log_to_name_its_user_and_not_for_ever():
     sim.feed(events.Ended(sim.now))
     assert [(one.manager, one.user) for one in sim.shown] == [("kubectl", "alice"), ("helm", None), ("last", None)]
     assert " by kubectl (alice)" in tail_lines.as_plain_text(sim.shown[0])
+
+
+def test_a_create_with_a_generated_name_is_named_though_a_delete_soon_follows():
+    sim = Tailed(followed_logs=("audit.log",))
+    sim.delete(sim.create(make("ConfigMap", "shop", "job-x2k4p", data={"k": "0"}), "maker"))
+    create = logged(sim, "alice", verb="create", action="create", manager="maker")
+    delete = logged(sim, "bob", verb="delete", action="delete", name="job-x2k4p")
+    sim.feed(RequestsLogged(sim.now, (create, delete), sim.now))
+    sim.wait(3)
+    assert [(one.action, one.user) for one in sim.shown] == [("create", "alice"), ("delete", "bob")]
 
 
 def test_gaps_are_told_once_and_together():
