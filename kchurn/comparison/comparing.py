@@ -42,6 +42,8 @@ def _of_both(before: Run, after: Run, rates: Rates) -> Iterator[str]:
         yield f"The runs did not watch these alike: {listing(rates.unshared)}."
     if before.has_log != after.has_log:
         yield "Only one run has an audit log, which names more writers, so no writer's rate is judged."
+    if before.has_metrics != after.has_metrics:
+        yield "Only one run has the API server's metrics, which show churn that stores nothing."
     if before.is_from_first_release != after.is_from_first_release:
         yield "The runs were judged by different releases' rules. Recordings would be judged alike."
 
@@ -49,7 +51,7 @@ def _of_both(before: Run, after: Run, rates: Rates) -> Iterator[str]:
 def _of_one(run: Run) -> Iterator[str]:
     if run.is_from_first_release and not run.has_every_row:
         rows = f"{len(run.snapshot.objects):,} of {run.snapshot.totals.objects:,} rows"
-        yield f"--top left {run.label} {rows}, so its rates by resource and writer are ranges. A larger --top would narrow them."
+        yield f"--top left {run.label} {rows}, so its rates are ranges. A larger --top would narrow them."
     if run.snapshot.window.cut_short:
         yield f"{run.label} was cut short."
     if run.loss:
