@@ -21,6 +21,7 @@ from kchurn.model.wording import size
 STDIN = "-"
 MAX_SNAPSHOT_BYTES = 512 * MIB  # some 50,000 rows; what is larger is most likely a log
 REPLAYED_ROWS = 1000  # they only help to explain a verdict: findings and rates are never cut
+QUOTED_CHARACTERS = 40  # of a wrong file: enough to recognise it
 
 _HOW = "`kchurn snapshot -o json > FILE` makes a snapshot, also of a log with --audit-log."
 
@@ -71,8 +72,9 @@ def _decoded(content: bytes, name: str) -> Snapshot:
     if not text:
         raise CannotObserve(f"{name} is empty. {_HOW}")
     if not text.startswith("{"):
-        first_words = text[:40].splitlines()[0]
-        raise CannotObserve(f'{name} is no JSON snapshot and no recording: it starts with "{first_words}". {_HOW}')
+        first_words = text[:QUOTED_CHARACTERS].splitlines()[0]
+        clue = "it is compressed or not text" if "\0" in text else f'it starts with "{first_words}"'
+        raise CannotObserve(f"{name} is no JSON snapshot and no recording: {clue}. {_HOW}")
     try:
         version = msgspec.json.decode(text, type=_Heading, strict=False).schema_version
     except msgspec.ValidationError:

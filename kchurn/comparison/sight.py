@@ -174,11 +174,14 @@ def _too_short(finding: Finding, own: Run, other: Run) -> str | None:
 
 def _judged_otherwise(finding: Finding, own: Run, other: Run) -> str | None:
     """The other run may have the same writes, under other rules or as part of a graver finding."""
+    keys = set(own_objects(finding))
+    is_unexplained = finding.pattern == "hot-object" and not finding.fields
+    if is_unexplained and any(row.fields and row.updates >= _events_needed(finding) for row in other.rows_of(keys)):
+        return f"{other.label} has many writes to it too, and judged them by their fields"
     if _changes_of(finding, other) < _events_needed(finding):
         return None
     if own.is_from_first_release != other.is_from_first_release:
         return f"{other.label} has such changes too, and another release's rules judged them"
-    keys = set(own_objects(finding))
     for graver in other.snapshot.findings:
         if RANK[graver.severity] > RANK[finding.severity] and keys.intersection(graver.objects):
             return f"{other.label} has such changes too, perhaps as part of its {graver.pattern}"

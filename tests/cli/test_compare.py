@@ -83,6 +83,7 @@ def test_a_snapshot_that_another_tool_rewrote_gives_the_same_report(tmp_path):
     ("content", "words"),
     [
         ("", "is empty"),
+        ("\x1f\x08\x08\x00\x00", "compressed or not text"),
         (TEXT[:5000], "cut off"),
         (TEXT + TEXT, "more than one snapshot"),
         ("kchurn  staged · v1.32.2\n", 'starts with "kchurn  staged'),

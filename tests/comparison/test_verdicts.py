@@ -241,3 +241,9 @@ def test_a_facet_that_the_first_release_lacked_is_not_new():
     before = structs.replace(as_released(after), findings=[one for one in after.findings if one.pattern == "heartbeat"])
     assert changes(before, after) == [("self-trigger", "same"), ("heartbeat", "same")]
     assert {change for _, change in changes(structs.replace(before, findings=[]), after)} == {"unknown"}
+
+
+def test_writes_whose_fields_one_run_could_not_see_are_not_new(faulty):
+    unexplained = structs.replace(faulty.findings[0], id="other", pattern="hot-object", fields=[])
+    before = structs.replace(faulty, findings=[])
+    assert changes(before, structs.replace(faulty, findings=[unexplained])) == [("hot-object", "unknown")]
