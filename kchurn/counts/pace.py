@@ -17,6 +17,9 @@ SURGE = 2  # a rate this many times the last is no part of a round, so it is sho
 JITTER = 1.25  # of a period
 PATIENCE = 2.5  # pauses; so one missed round, with jitter, is not taken for the end
 SHORTEST_PATIENCE_SECONDS = 10  # a busy controller or API server can stall for a few
+# Writes that have gone on evenly for so long, and for so many of their longest pause, are shown at their pace at once.
+EARLY_SECONDS = 5
+EARLY_ROUNDS = 4
 RECENT_SECONDS = 60  # for so long, writes that have no rhythm count as present
 
 
@@ -82,22 +85,28 @@ class Pace(Struct, gc=False):
 
     def per_minute(self, now: float, looked_seconds: float) -> float:
         if not self.pauses:  # most rows of a large cluster, so they take the shortest way
-            return self._recent_per_minute(now, looked_seconds, RECENT_SECONDS)
-        period = JITTER * self.longest_pause
+            return self._early_per_minute(now, looked_seconds, self.stretch_pause)
+        pause = self.longest_pause
         if not self.has_rhythm:
-            return self._recent_per_minute(now, looked_seconds, max(period, RECENT_SECONDS))
+            return self._early_per_minute(now, looked_seconds, pause)
         if self.has_stopped(now):
             return 0
         seconds = now - self.stretch_start
-        if seconds > max(period, SHORTEST_STRETCH_SECONDS):
+        if seconds > max(JITTER * pause, SHORTEST_STRETCH_SECONDS):
             # What has slowed down would take long to end its stretch.
             so_far = (self.writes - self.earlier_writes) * 60 / seconds
             if so_far * REAL_CHANGE < self.measured_per_minute:
                 return so_far
         return self.measured_per_minute
 
-    def _recent_per_minute(self, now: float, looked_seconds: float, recent_seconds: float) -> float:
-        """The writes are spread over all the time for which they count, so that many short lives add up rightly."""
-        if now - self.last > recent_seconds:
+    def _early_per_minute(self, now: float, looked_seconds: float, pause: float) -> float:
+        """Before it has a rhythm, it may be a loop that has just begun, or the few writes of a short life."""
+        quiet_seconds = now - self.last
+        recent_seconds = max(JITTER * pause, RECENT_SECONDS)
+        if quiet_seconds > recent_seconds:
             return 0
-        return self.writes * 60 / min(self.last - self.first + recent_seconds, looked_seconds)
+        seconds = self.last - self.first
+        if seconds >= EARLY_SECONDS and seconds >= EARLY_ROUNDS * pause and quiet_seconds <= PATIENCE * pause:
+            return (self.writes - 1) * 60 / seconds
+        # They are spread over all the time for which they count, so that many short lives add up rightly.
+        return self.writes * 60 / min(seconds + recent_seconds, looked_seconds)

@@ -1,6 +1,6 @@
 """Which findings' causes have stopped. The screen shows those for a while longer, so that a fix is seen to work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from kchurn.counts.pace import SHORTEST_STRETCH_SECONDS, Pace
 from kchurn.counts.writes import Counts
@@ -68,9 +68,20 @@ def for_screen(
             stopped[one.finding.id] = seconds
     merged = [*standing, *(one for one in aged_out if one.finding.id in stopped)]
     if past:
-        going_on = {one.finding.cause for one in merged if one.finding.id not in stopped}
-        merged.sort(key=lambda one: (one.finding.allowed, one.finding.cause not in going_on))
+        merged = _in_order(merged, stopped)
     return merged, stopped
+
+
+def _in_order(merged: Sequence[MergedFinding], stopped: Container[str]) -> list[MergedFinding]:
+    """A warning that has stopped comes after those that go on, but before mere information."""
+    going_on = {one.finding.cause for one in merged if one.finding.id not in stopped}
+    severe = {one.finding.cause for one in merged if one.finding.severity != "info"}
+
+    def order(one: MergedFinding) -> tuple[bool, bool, bool]:
+        cause = one.finding.cause
+        return one.finding.allowed, cause not in severe, cause not in going_on
+
+    return sorted(merged, key=order)
 
 
 def _stopped_seconds(one: MergedFinding, evidence: Evidence, counts: Counts) -> float | None:

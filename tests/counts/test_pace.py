@@ -39,7 +39,9 @@ def test_it_has_stopped_once_it_is_quiet_for_well_past_its_own_period(gap, earli
     assert earliest <= readings(jittered(gap), 600, quiet_seconds=200).index(None) - 600 <= latest
 
 
-@pytest.mark.parametrize(("before", "after", "within_seconds"), [(200, 0.5, 12), (5, 0.5, 25), (0.5, 6, 40)])
+@pytest.mark.parametrize(
+    ("before", "after", "within_seconds"), [(400, 0.5, 7), (400, 3, 16), (200, 0.5, 12), (5, 0.5, 25), (0.5, 6, 40)]
+)
 def test_a_change_of_pace_shows_soon(before, after, within_seconds):
     gaps = itertools.chain([before] * round(400 / before), itertools.repeat(after))
     assert readings(gaps, 400 + within_seconds)[-1] == pytest.approx(60 / after, rel=0.2)

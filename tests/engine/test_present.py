@@ -42,13 +42,18 @@ def test_a_fixed_loop_soon_ranks_last_and_says_so_while_a_report_keeps_the_avera
     snapshot = look(sim)
     assert [one.name for one in snapshot.objects] == ["steady", "fast"]
     assert row(snapshot, "fast").rate.stopped_seconds == pytest.approx(15, abs=1.5)
-    assert (
-        stopped(snapshot) == {"calm": None, "hot": pytest.approx(15, abs=1.5)} and list(stopped(snapshot))[1] == "hot"
-    )
+    assert stopped(snapshot) == {"calm": None, "hot": pytest.approx(15, abs=1.5)}
     assert snapshot.present.rate.per_minute == pytest.approx(20, rel=0.1)
     assert look(sim, sort="total").objects[0].name == "fast"
     first = sim.snapshot().objects[0]
     assert (first.name, first.rate, first.per_minute) == ("fast", None, pytest.approx(113, abs=3))
+
+
+def test_a_warning_that_has_stopped_comes_after_those_that_go_on_and_before_information():
+    sim, fixed, unfixed, calm = cluster("fixed", "unfixed", "calm")
+    loops = [loop(sim, fixed, FAST / 2, "a", until=30), loop(sim, unfixed, FAST, "b"), loop(sim, calm, 3, "c")]
+    stories.play(sim, loops, 45)
+    assert list(stopped(look(sim))) == ["b", "a", "c"]
 
 
 def test_a_stopped_finding_stays_on_the_screen_for_five_minutes_after_it_has_left_reports():

@@ -1,6 +1,6 @@
 """The lines around the table: the source, the first finding, the views, and what is not being seen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -19,6 +19,8 @@ from kchurn.views.tui.views import VIEWS
 
 ALARM = "bold reverse yellow"
 NAMED_HIDDEN = 4
+USUAL_POSITION_WIDTH = len("137 of 412")  # the bar keeps its form while the position is no longer
+BRIEF_TITLE_WIDTH = 3
 
 _NOTICE_STYLES = {Weight.ROUTINE: FAINT, Weight.NOTABLE: "yellow", Weight.URGENT: ALARM}
 
@@ -79,12 +81,29 @@ def _first_cause(snapshot: Snapshot) -> Text:
 
 
 def view_bar(snapshot: Snapshot | None, place: Place, position: str, width: int) -> Text:
-    bar = Text()
-    for digit, view in enumerate(VIEWS.values(), 1):
-        label = view.label(snapshot) if snapshot else view.title
-        style = "bold reverse" if view.name == place.view else FAINT
-        bar.append_text(clickable(text((f" {digit} {label} ", style)), f"view('{view.name}')"))
+    """To leave the position its room, the views close up, and then those that are not open lose their ends."""
+    labels = {view.name: view.label(snapshot) if snapshot else view.title for view in VIEWS.values()}
+    bar = _bar(labels, place.view, padding=" ")
+    if bar.cell_len + max(len(position), USUAL_POSITION_WIDTH) >= width:
+        bar = _bar(labels, place.view, padding="")
+    if bar.cell_len + len(position) >= width:
+        brief = {name: label if name == place.view else _brief(label) for name, label in labels.items()}
+        bar = _bar(brief, place.view, padding="")
     return _spread(bar, text(position), width)
+
+
+def _bar(labels: Mapping[str, str], open_view: str, *, padding: str) -> Text:
+    bar = Text()
+    for digit, (name, label) in enumerate(labels.items(), 1):
+        style = "bold reverse" if name == open_view else FAINT
+        words = text((f"{padding}{digit} {label}{padding}", style))
+        bar = text(bar, "" if padding else " ", clickable(words, f"view('{name}')"))
+    return bar
+
+
+def _brief(label: str) -> str:
+    title, space, figure = label.partition(" ")
+    return title[:BRIEF_TITLE_WIDTH] + space + figure
 
 
 def narrowing(place: Place, hidden: Sequence[Hidden]) -> list[Text]:

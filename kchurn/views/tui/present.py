@@ -12,7 +12,7 @@ STOPPED = "green"
 NOTABLE_FACTOR = 2  # between a rate and the one before; less may be noise
 
 # Each unit, its seconds, and the amount from which the next unit is used.
-_BRIEF_UNITS = (("s", 1, 100), ("m", 60, 100), ("h", 3600, 48))
+_BRIEF_UNITS = (("s", 1, 120), ("m", 60, 120), ("h", 3600, 48))
 
 
 def brief(seconds: float) -> str:
