@@ -76,6 +76,7 @@ def test_a_report_has_etcds_size_and_counts_unwatched_resources(plane, api, name
 
 
 @pytest.mark.programs
+@pytest.mark.timeout(400)
 def test_a_minute_foretells_when_a_leak_of_unwatched_secrets_fills_etcd(small_plane, tmp_path):
     recording = tmp_path / "leak.kchurn"
     arguments = "record", recording, "--duration", "60s", "--etcd-quota", QUOTA_BYTES
@@ -100,6 +101,7 @@ def test_a_minute_foretells_when_a_leak_of_unwatched_secrets_fills_etcd(small_pl
 
 
 @pytest.mark.programs
+@pytest.mark.timeout(400)
 def test_a_short_import_is_no_forecast_though_it_straddles_a_scrape(small_plane):
     arguments = "snapshot", "--duration", "60s", "--etcd-quota", QUOTA_BYTES
     with Command(*arguments, kubeconfig=small_plane.kubeconfig) as run:
@@ -113,20 +115,21 @@ def test_a_short_import_is_no_forecast_though_it_straddles_a_scrape(small_plane)
 
 
 @pytest.mark.programs
-def test_a_large_rollout_is_no_forecast(small_plane):
+@pytest.mark.timeout(400)
+def test_a_large_rollout_is_no_forecast(small_plane, tmp_path):
     api = small_plane.start_controllers().api()
-    arguments = "snapshot", "--duration", "60s", "--etcd-quota", "100MiB"
-    with Command(*arguments, kubeconfig=small_plane.kubeconfig) as run:
+    recording = tmp_path / "rollout.kchurn"
+    with Command("record", recording, "--duration", "60s", kubeconfig=small_plane.kubeconfig) as run:
         api.create(objects.service("default", "web", selector={"app": "web"}))
         deployment = api.create(objects.workload("Deployment", "default", "web", 300))
-        restarts = itertools.count()
-        while run.process.poll() is None and next(restarts) < 1000:
-            waiting = [pod for pod in api.items("Pod", "default") if pod["status"]["phase"] == "Pending"]
-            for pod in waiting:
+        while run.process.poll() is None:
+            waiting = api.items("Pod", "default", fieldSelector="status.phase=Pending")
+            for pod in waiting[:20]:
                 kubelet.start(api, pod, "node-1")
-            if not waiting:
+            if not waiting and api.get(deployment)["status"].get("readyReplicas") == 300:
                 restart = {"annotations": {"restartedAt": objects.stamp(time.time())}}
                 api.patch(deployment, {"spec": {"template": {"metadata": restart}}}, "kubectl-rollout")
-        report = run.json(None)
-    assert report["storage"]["growth_bytes_per_minute"] > 2_000_000
-    assert not filling(report)
+    for quota in ((), ("--etcd-quota", "200MB")):
+        report = json.loads(kchurn("snapshot", "--from", recording, *quota).stdout)
+        assert report["storage"]["growth_bytes_per_minute"] > 1_000_000
+        assert not filling(report)

@@ -154,7 +154,7 @@ def _how_to_see(evidence: Evidence, resource: str, grows_by: GrowsBy) -> str:
     flag = "--secrets metadata" if resource == SECRETS else f"-r {resource}"
     if evidence.started.namespaces or evidence.started.selector:
         flag = f"-A {flag}"
-    unknown = "name no writer"
+    unknown = "name no writer or namespace"
     if grows_by == "old-revisions":
         unknown += ", and cannot tell whether the objects also get larger"
-    return f"Metrics {unknown}: run kchurn with `{flag}` to see who and where, or with --sample-requests."
+    return f"Metrics {unknown}: run kchurn with `{flag}` to see them."
