@@ -26,7 +26,9 @@ class Seen(NamedTuple):
 
     @property
     def is_list(self):
-        return "limit" in self.query
+        """A watch's own list, and none of those that find a writer's workload."""
+        is_for_identities = "/rbac." in self.path or "status.phase" in self.query.get("fieldSelector", "")
+        return "limit" in self.query and not is_for_identities
 
 
 def status(code, message="injected", body=None, **headers):
