@@ -40,7 +40,8 @@ def run(given: Given) -> None:
         _give_terminal_to_textual()
         from kchurn.views.tui.app import ChurnApp
 
-        app = ChurnApp(collector, query_from(given), light=is_light(given), kubectl_flags=_kubectl_flags(settings))
+        query = query_from({**given, "output": None})  # the default format is for a pipe
+        app = ChurnApp(collector, query, light=is_light(given), kubectl_flags=_kubectl_flags(settings))
         gc.freeze()  # collecting all that was imported, again and again, would delay keys
         app.run()
     if app.failure:
