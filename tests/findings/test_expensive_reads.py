@@ -31,6 +31,15 @@ def test_a_very_slow_list_at_each_scrape_becomes_a_warning(scrapes, expected):
     assert [one.severity for one in server.sim.report().findings] == expected
 
 
+@pytest.mark.parametrize(("scrapes", "size", "expected"), [(1, 45e6, ["info"]), (2, 45e6, ["warning"]), (2, 5e6, [])])
+def test_where_the_number_of_objects_is_hidden_size_and_time_must_rule_out_pages(scrapes, size, expected):
+    server = Server()
+    for _ in range(scrapes):
+        server.list(6, seconds=1, size=size, resource="secrets")
+        server.scrape()
+    assert [one.severity for one in server.sim.report().findings] == expected
+
+
 def one_list(server):
     server.list(1, seconds=20, size=500_000_000)
 

@@ -60,6 +60,15 @@ def test_a_released_recording_has_no_costs():
     assert {(one["server_seconds"], one["response_bytes"]) for one in requests} == {(None, None)}
 
 
+def test_json_has_the_most_numerous_first_unless_it_is_asked_otherwise():
+    def figures(name, *flags):
+        requests = json.loads(kchurn("snapshot", "--demo", *flags).stdout)["requests"]
+        return [one[name] or 0 for one in requests]
+
+    for found in (figures("count"), figures("server_seconds", "--sort-requests", "time")):
+        assert found[0] and found == sorted(found, reverse=True)
+
+
 def test_the_table_has_the_figures():
     table = table_report.render(busy().report(request_sort="time"), 80, colour=False)
     first = table.partition("SERVER TIME")[2].splitlines()[1]

@@ -97,11 +97,11 @@ def _remark(row: RequestRate, snapshot: Snapshot) -> str | None:
     if hidden := snapshot.coverage.notices.get("request costs"):
         return hidden
     if row.verb == "watch":
-        return "A watch is counted when it ends, and its bytes as they are sent. Its duration is no cost."
+        return "A watch is counted when it ends, and its bytes as they are sent."
     if snapshot.clients is not None:
         return "An audit log has no response sizes." if row.response_bytes is None else None
     if all(rate.server_seconds is None for rate in snapshot.requests or []):
         return "This recording does not hold what requests cost."
     if row.server_seconds is None:
-        return "Metrics give no cost by code: it is on the line of this request's usual answer."
+        return "Metrics give no cost by code: it is on the line with the usual code."
     return None

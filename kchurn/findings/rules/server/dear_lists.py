@@ -1,6 +1,17 @@
-"""The fix that fits a dear list."""
+"""What makes a list dear, whichever source shows it, and the fix that fits it."""
 
+from collections.abc import Iterable
+from statistics import median_low
 from typing import NamedTuple
+
+from kchurn.model.findings import FindingCost
+
+LEAST_LISTS = 3  # a client that starts lists once, and perhaps once more
+LEAST_VERY_SLOW_LISTS = 2
+VERY_SLOW_SECONDS = 5
+LOOP_LISTS = 4  # fewer may be a program's replicas starting
+SECONDS_A_MINUTE = 2  # of server time; an idle control plane's requests together take less
+SLOWER_THAN_USUAL = 5  # times a request for one object; when the whole server is slow, no list is to blame
 
 
 class ListHabits(NamedTuple):
@@ -10,6 +21,20 @@ class ListHabits(NamedTuple):
     is_paged: bool | None = None
     has_selector: bool | None = None
     reads_etcd: bool | None = None
+
+
+def usual(times: Iterable[float]) -> float:
+    """Of the mean times of several kinds of request."""
+    return median_low(list(times) or [0])
+
+
+def least_lists(seconds_each: float) -> int:
+    return LEAST_VERY_SLOW_LISTS if seconds_each >= VERY_SLOW_SECONDS else LEAST_LISTS
+
+
+def cost(*, lists: float, seconds: float) -> FindingCost:
+    """From what is spent in a second."""
+    return FindingCost(requests_per_minute=60 * lists, server_seconds_per_minute=60 * seconds)
 
 
 def advice(habits: ListHabits) -> str:
