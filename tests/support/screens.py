@@ -3,16 +3,15 @@
 import asyncio
 import contextlib
 
+from kchurn.engine.replay.player import Player
 from msgspec import structs
 from textual import events
 from textual.keys import key_to_character
 
-from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.snapshot_builder import build_snapshot
-from kchurn.model.query import Control, Query
+from kchurn.model.query import Query
 from kchurn.model.settings import Files, Settings
 from kchurn.sources.files import FileSource
-from kchurn.sources.replay import Player
 from kchurn.views.tui.app import ChurnApp
 from tests.support.objects import make
 from tests.support.simulation import Simulation
@@ -68,16 +67,19 @@ class Replayed:
 
     def __init__(self, **files):
         settings = Settings(files=Files(**files or {"demo": True}))
-        self.pipeline = Pipeline(settings)
-        self.player = Player(FileSource(settings, lambda doing, share: None), self.pipeline.feed)
-        self.tell(Control("speed", 1))
+        self.player = Player(FileSource(settings, lambda doing, share: None))
+        self.player.catch_up(600)
+        self.player.work_ahead(600)
+
+    @property
+    def pipeline(self):
+        return self.player.pipeline
 
     def ask(self, query):
         return structs.replace(build_snapshot(self.pipeline, query), replay=None if query.report else self.player.state)
 
     def tell(self, control):
-        if not _marks(self.pipeline, control):
-            self.player.control(control)
+        self.player.control(control)
         self.player.catch_up(600)
 
 

@@ -14,7 +14,7 @@ from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Counters, Snapshot
 from kchurn.model.wording import duration
 from kchurn.views import identity_text
-from kchurn.views.tui import commands, dialogs, export
+from kchurn.views.tui import commands, dialogs, export, timeline
 from kchurn.views.tui.base_app import BaseApp
 from kchurn.views.tui.navigation import CLIENTS, RANKING, REQUESTS, Hidden, Place, objects_of
 from kchurn.views.tui.poller import SnapshotProvider
@@ -307,6 +307,18 @@ class ChurnApp(BaseApp):
 
     def action_seek_to(self, share: float) -> None:
         self.poller.tell(Control("seek", share))
+
+    async def action_jump(self, direction: int) -> None:
+        await self.caught_up()
+        replay = self.session.replay
+        if landmarks := timeline.next_landmarks(replay, direction):
+            self.action_go_to(landmarks[0].time)
+            self.say(timeline.describe(landmarks))
+        else:
+            self.say(timeline.why_no_landmark(replay, direction))
+
+    def action_go_to(self, time: float) -> None:
+        self.poller.tell(Control("go", time))
 
     # Taking away
 

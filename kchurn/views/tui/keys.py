@@ -120,6 +120,12 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
             Key("greater_than_sign,full_stop", "> .", "seek(1)", "Seek forward"),
             Key("less_than_sign,comma", "< ,", "seek(-1)", "Seek back"),
         ),
+        Pair(
+            "] [",
+            "Next, last peak/finding",
+            Key("right_square_bracket", "]", "jump(1)", "Jump to the next peak or finding"),
+            Key("left_square_bracket", "[", "jump(-1)", "Jump to the previous peak or finding"),
+        ),
     ],
     "Take away": [
         Pair(

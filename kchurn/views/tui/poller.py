@@ -81,6 +81,8 @@ class Poller:
         snapshot = await self.ask(query)
         least = LOADING_REFRESH_SECONDS if snapshot.loading else REFRESH_SECONDS
         rest = min(max(least, REST_FACTOR * (time.monotonic() - began)), LONGEST_REST_SECONDS)
+        if snapshot.replay:  # a replay loses nothing by being asked, and a seek's end must show at once
+            rest = least
         self._refresh_at = min(self._refresh_at, time.monotonic() + rest)
         if self._query().asks_for_same_rows(query):
             self._on_snapshot(query, snapshot)
