@@ -16,7 +16,7 @@ _OPTIONAL = {
     "SourceInfo": ("excluded_resources", "ignored_fields"),
     "Row": ("activity", "about", "net_change"),
 }
-_FOR_THE_SCREEN = ("Detail", "FieldValues", "Ownership", "Replay", "Timeline", "Mark", "Present", "Rate", "YamlLine")
+_REFERENCE = re.compile(r"#/\$defs/(\w+)")
 
 
 def render(report: object) -> str:
@@ -36,11 +36,17 @@ def _escape(found: re.Match[str]) -> str:
 def schema() -> dict[str, Any]:
     """Fields with a default are for the screen, apart from those that a report may lack."""
     found = json.schema(Snapshot)
-    for name in _FOR_THE_SCREEN:
-        del found["$defs"][name]
     for name, part in found["$defs"].items():
         part.pop("description", None)
         kept = {*part["required"], *_OPTIONAL.get(name, ())}
         if name not in _ALL_IN_REPORTS:
             part["properties"] = {field: spec for field, spec in part["properties"].items() if field in kept}
+    used = _used_by("Snapshot", found["$defs"])
+    found["$defs"] = {name: part for name, part in found["$defs"].items() if name in used}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "kchurn snapshot", **found}
+
+
+def _used_by(name: str, parts: dict[str, Any]) -> set[str]:
+    """A part, and all those that it leads to."""
+    referred = _REFERENCE.findall(json.encode(parts[name]).decode())
+    return {name}.union(*(_used_by(other, parts) for other in referred))
