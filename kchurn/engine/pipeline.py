@@ -11,6 +11,7 @@ from kchurn.changes.attribution.audit_match import AuditMatcher
 from kchurn.changes.recent_versions import RecentVersions
 from kchurn.changes.tracker import Tracker, key_of
 from kchurn.counts.writes import Counts
+from kchurn.engine import count_only
 from kchurn.engine.interruptions import Interruptions
 from kchurn.engine.stopped import PastFindings
 from kchurn.evidence.evidence import Evidence
@@ -297,11 +298,15 @@ class Pipeline:
     def _request_batch(self, event: RequestBatch) -> None:
         """Only a log that is read alone comes in batches, so there is no watch to match them with."""
         self.has_requests = True
-        changes = self.tracker.logged_without_bodies(event.requests)
-        if self._counts_now:
-            self._intake.add_requests(event.requests, infer_noops=True)
-            for change in changes:
-                self._count(change, None)
+        changes = count_only.changes_of(event.requests, self.tracker)
+        if not self._counts_now:
+            return
+        self._intake.add_requests(event.requests, infer_noops=True)
+        for change in changes:  # all of `_count` that applies with no watch and no body
+            self.counts.add(change)
+            self._intake.add_write(change, None)
+            if self._on_change:
+                self._on_change(change)
 
     def _logged_write(self, event: LoggedWrite) -> None:
         change, document = self.tracker.logged(event.request)
