@@ -1,7 +1,7 @@
 """Turns sightings of objects into changes."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import DecodeError, msgpack
 
@@ -114,21 +114,6 @@ class Tracker:
             return []
         return [_missed_delete(old, event.time) for old in missing]
 
-    def logged_without_bodies(self, requests: Iterable[Request]) -> list[Change]:
-        """The writes that these requests made. Most are updates of which only the time is new."""
-        changes = []
-        for request in requests:
-            if not request.action:
-                continue
-            old = self.versions.get(request.key)
-            if not old or request.action != "update" or old.version or old.packed or old.uid:
-                changes.append(self.logged(request)[0])
-                continue
-            found = _logged_shapes["update", request.manager, request.subresource, request.client]
-            changes.append(Change(request.time, old.key, found, 0, (), None, request.time - old.seen))
-            old.seen = request.time
-        return changes
-
     def logged(self, request: Request) -> tuple[Change, Document | None]:
         """The write that a request in an audit log made, with a diff if the log has both versions."""
         assert request.action
@@ -194,15 +179,13 @@ def _missed_delete(old: Version, time: float) -> Change:
     return Change(time, old.key, _DELETE, size_bytes=0, owner=old.owner, late=True)
 
 
-def _logged_shape(write: tuple[Action, str | None, str | None, Client]) -> Shape:
+def logged_shape(write: tuple[Action, str | None, str | None, Client]) -> Shape:
     action, manager, subresource, client = write
     writer = Writer(manager, subresource=subresource, certainty="certain", user=client.user, pod=client.pod)
     return shape(action, writer)
 
 
-_logged_shapes = Memo(
-    _logged_shape, weigh=lambda write, _: len(msgpack.encode(write)), budget_bytes=LOGGED_SHAPES_BYTES
-)
+_logged_shapes = Memo(logged_shape, weigh=lambda write, _: len(msgpack.encode(write)), budget_bytes=LOGGED_SHAPES_BYTES)
 
 
 def _logged_document(request: Request) -> Document | None:

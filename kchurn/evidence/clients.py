@@ -121,7 +121,7 @@ class ClientRequests:
     def lately(self) -> dict[Target, Span]:
         """Each target's present run of requests."""
         since = self.last - PAUSE_SECONDS
-        return {target: span.since_pause() for target, span in self.targets.items() if span.last >= since}
+        return {target: span.latest_run or span for target, span in self.targets.items() if span.last >= since}
 
 
 class _LastUpdate(Struct, gc=False):

@@ -95,3 +95,19 @@ def fault_of(event: AuditEvent) -> str | None:
     if not FIRST_YEAR <= event.received.year <= LAST_YEAR:
         return "an impossible requestReceivedTimestamp"
     return None
+
+
+def any_fault(events: list[AuditEvent]) -> bool:
+    """Nearly every event plainly has all that `fault_of` asks for, and seeing that takes half the time of a call."""
+    doubtful = [
+        event
+        for event in events
+        if not (
+            event.user.username
+            and event.object_ref
+            and event.object_ref.resource
+            and (event.response_status.code if event.response_status else event.stage in STAGES_LEFT)
+            and FIRST_YEAR <= event.received.year <= LAST_YEAR
+        )
+    ]
+    return any(map(fault_of, doubtful))

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from kchurn.sources import lines
 from kchurn.sources.audit import exports
 from kchurn.sources.audit.document import JsonDocument
-from kchurn.sources.audit.native import BROKEN_JSON, DECODER, AuditEvent, Found, fault_of
+from kchurn.sources.audit.native import BROKEN_JSON, DECODER, AuditEvent, Found, any_fault
 
-MAX_OTHER_LINES = 1000  # in a block with no sign of an event; more are counted without being looked at
+MAX_OTHER_LINES = 500  # in a block with no sign of an event; more are counted without being looked at
 
 _UNINDENTED = re.compile(rb"\n[^\s}]")
 # The start of an object or an array, as opposed to a prefix such as `[pod/name]`.
@@ -123,7 +123,7 @@ def _all_intact(block: bytes) -> list[AuditEvent]:
         events = DECODER.decode_lines(block)
     except (ValueError, RecursionError):
         return []
-    return [] if any(map(fault_of, events)) else events
+    return [] if any_fault(events) else events
 
 
 def _all_prefixed(block: bytes) -> list[AuditEvent]:

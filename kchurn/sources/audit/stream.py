@@ -15,7 +15,8 @@ from xopen import xopen
 from kchurn.model.errors import CannotObserve
 from kchurn.sources import lines
 
-BLOCK_BYTES = 1 << 18  # some hundreds of events: few calls, and they still fit in the processor's cache
+# Over a hundred events, so calls are few. At twice the size, malloc gives each block's pages back and asks again.
+BLOCK_BYTES = 1 << 17
 HEAD_BYTES = 1 << 16  # enough to tell one form of file from another
 PIECE_BYTES = 1 << 13  # asked of a decompressor at once; damage can lose the piece that it falls in
 MAX_COMPRESSIONS = 3  # Firehose gzips what CloudWatch has gzipped, and a person may do so once more
