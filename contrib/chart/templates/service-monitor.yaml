@@ -14,7 +14,7 @@ spec:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval }}
       # The operator labels a target with its pod's namespace. That would take the place of an object's
-      # own namespace, or, even with honorLabels, be given to an object that has none.
+      # own. honorLabels would still leave it on series about the whole cluster, such as etcd's size.
       relabelings:
         - action: labeldrop
           regex: namespace
