@@ -94,6 +94,7 @@ class ApiClient:
         self.requests = 0
         self.received_bytes = 0
         self.answered: Counter[tuple[str, str, int]] = Counter()  # by resource, verb and code, as metrics count them
+        self.awaited_paths: list[str] = []  # of the gets and lists in flight, for samples to leave out
         self.watched_bytes: Counter[str] = Counter()  # by resource
         self._spent: defaultdict[tuple[str, str], Spent] = defaultdict(Spent)
         self._get_credentials = get_credentials
@@ -130,10 +131,14 @@ class ApiClient:
         seconds = self.access.timeout_seconds or timeout_seconds
         chunks: list[bytes] = []
         began = time.monotonic()
-        async with self.open(
-            path, params, headers=headers, lane=lane, counted_as=counted_as, total_seconds=seconds
-        ) as response:
-            await self._read(response, chunks.append)
+        self.awaited_paths.append(path)
+        try:
+            async with self.open(
+                path, params, headers=headers, lane=lane, counted_as=counted_as, total_seconds=seconds
+            ) as response:
+                await self._read(response, chunks.append)
+        finally:
+            self.awaited_paths.remove(path)
         if counted_as:
             self._spent[counted_as] += Spent(time.monotonic() - began, response.content.total_raw_bytes)
         return Response(response.status, b"".join(chunks), response.headers.get("ETag"))
