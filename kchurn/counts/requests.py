@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from kchurn.evidence.clients import FIRST_ERROR_CODE, ClientRequests, Clients, Span, Target
+from kchurn.evidence.clients import FIRST_ERROR_CODE, MICROSECONDS, ClientRequests, Clients, Span, Target
 from kchurn.evidence.server_metrics import Interval, RequestKind, ServerMetrics
 from kchurn.model.identities import Sampling
 from kchurn.model.query import Asked, Query, RequestSort
@@ -161,8 +161,8 @@ def _rounded(seconds: float | None) -> float | None:
 
 
 def _server_seconds(spans: Iterable[Span]) -> float | None:
-    times = [span.server_seconds for span in spans if span.server_seconds is not None]
-    return _rounded(sum(times)) if times else None
+    times = [span.server_microseconds for span in spans if span.timed]
+    return _rounded(sum(times) / MICROSECONDS) if times else None
 
 
 def _client_rate(asker: ClientRequests, targets: Mapping[Target, Span], seconds: float, query: Query) -> ClientRate:

@@ -140,10 +140,11 @@ def _looped(asker: ClientRequests) -> dict[Target, Span]:
     for target, span in lately.items():
         if target.verb not in READS:
             written[target.resource, target.namespace, target.name] += span.count
+    missing = HTTPStatus.NOT_FOUND.value  # looked up once, for there may be 300,000 targets
     reads = {
         target: span
         for target, span in lately.items()
-        if target.verb in READS and (span.count >= REPEATS or target.code == HTTPStatus.NOT_FOUND)
+        if target.verb in READS and (span.count >= REPEATS or target.code == missing)
         if not _is_routine(target, span, written[target.resource, target.namespace, target.name])
     }
     if not reads:
