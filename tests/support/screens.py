@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 
-from kchurn.engine.replay.player import Player
 from msgspec import structs
 from textual import events
 from textual.keys import key_to_character
 
+from kchurn.engine.replay.player import Player
 from kchurn.engine.snapshot_builder import build_snapshot
 from kchurn.model.query import Query
 from kchurn.model.settings import Files, Settings
