@@ -11,8 +11,12 @@ from kchurn.cli.settings import Given, settings_from
 from kchurn.engine import headless, logs
 from kchurn.model.errors import WrongUsage
 from kchurn.model.events import Event
-from kchurn.model.settings import Files
+from kchurn.model.settings import Files, Settings
 from kchurn.model.wording import size
+from kchurn.sources.files import FileSource
+from kchurn.sources.opening import say_nothing
+from kchurn.sources.recordings.header import version_for
+from kchurn.sources.recordings.series import Series
 from kchurn.sources.recordings.writer import Recorder
 
 
@@ -23,7 +27,7 @@ def run(given: Given) -> None:
     if settings.files:
         _require_other_recording(settings.files, path)
     logs.configure(settings, may_use_stderr=True)
-    recorder = Recorder(path, force=given["force"], max_bytes=given["max_size"])
+    recorder = Recorder(path, force=given["force"], max_bytes=given["max_size"], version=_version(settings))
     stop = asyncio.Event()
 
     def write(event: Event) -> None:
@@ -35,6 +39,14 @@ def run(given: Given) -> None:
         headless.run(settings, write, announce=console.say, stop=stop)
     saved = f"saved {size(recorder.size_bytes)} to {path}"
     console.say(f"stopped at --max-size: {saved}" if recorder.full else saved)
+
+
+def _version(settings: Settings) -> int:
+    if not settings.files:
+        return version_for(settings)
+    source = FileSource(settings, say_nothing)
+    assert source.recording
+    return source.recording.version_for(*source.span)
 
 
 def _require_usable_name(path: str) -> None:
@@ -51,5 +63,8 @@ def _require_other_recording(files: Files, path: str) -> None:
         raise WrongUsage(
             "record saves a cluster, or a stretch of another recording (--from). Keep an audit log beside it."
         )
-    if os.path.exists(path) and os.path.samefile(path, files.recording):
-        raise WrongUsage(f"{path} is the recording that is being read. Choose another name.")
+    if not os.path.exists(path):
+        return
+    for recording in Series(files.recordings).recordings:
+        if os.path.samefile(path, recording.path):
+            raise WrongUsage(f"{path} is the recording that is being read. Choose another name.")

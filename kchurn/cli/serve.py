@@ -1,6 +1,7 @@
 """`kchurn serve`."""
 
 import asyncio
+import hashlib
 import os
 import socket
 
@@ -11,36 +12,68 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from kchurn.cli import console
 from kchurn.cli.settings import Given, query_from, settings_from
 from kchurn.engine import headless, logs
+from kchurn.engine.findings_log import FindingsLog
 from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.process import collect_garbage_less_often
 from kchurn.engine.snapshot_builder import build_snapshot
 from kchurn.model.errors import WrongUsage
+from kchurn.model.events import Event
 from kchurn.model.query import Query
 from kchurn.model.settings import DEFAULT_WINDOW_SECONDS, Settings
+from kchurn.sources.cluster.auth.kubeconfig import Access
 from kchurn.sources.opening import log_in, open_source
+from kchurn.sources.recordings.flight_recorder import FlightRecorder
+from kchurn.sources.recordings.folder import Folder
+from kchurn.sources.recordings.header import version_for
 from kchurn.sources.source import Source
+from kchurn.views import recorder_metrics
 from kchurn.views.prometheus import Exporter
 
 SHUTDOWN_SECONDS = 1  # for a scrape in progress; Prometheus would simply try again
+CLUSTER_DIGITS = 16  # enough that no two clusters share them by chance
 
 
 def run(given: Given) -> None:
     settings = settings_from({**given, "window": given["window"] or DEFAULT_WINDOW_SECONDS})
     if settings.files:
         raise WrongUsage("serve exports a live cluster. To read a file, use `snapshot`.")
+    if (given["record"] is None) != (given["keep"] is None):
+        raise WrongUsage("--record DIR and --keep SIZE go together: give both.")
+    if given["record"] == "":
+        raise WrongUsage("--record names no folder.")
     logs.configure(settings, may_use_stderr=True)
     collect_garbage_less_often()
     query = structs.replace(query_from(given), report=False)
-    source = open_source(settings, log_in(settings), announce=console.say)
-    asyncio.run(_serve(settings, source, query, *given["listen"]))
+    login = log_in(settings)
+    assert login
+    source = open_source(settings, login, announce=console.say)
+    folder = None
+    if given["record"]:
+        folder = Folder(given["record"], given["keep"], _cluster_of(login.access))
+    asyncio.run(_serve(settings, source, query, given["listen"], folder))
 
 
-async def _serve(settings: Settings, source: Source, query: Query, host: str, port: int) -> None:
+def _cluster_of(access: Access) -> str:
+    """Inside a pod, every cluster has the same context and may have the same address. Its authority is its own."""
+    return hashlib.sha256(access.authority or access.address.encode()).hexdigest()[:CLUSTER_DIGITS]
+
+
+async def _serve(
+    settings: Settings, source: Source, query: Query, address: tuple[str, int], folder: Folder | None
+) -> None:
     exporter = Exporter()
     pipeline = Pipeline(settings, exporter.count)
+    recorder = _recorder(settings, pipeline, folder) if folder else None
+
+    def feed(event: Event) -> None:
+        pipeline.feed(event)
+        if recorder:
+            recorder.write(event)
 
     async def metrics(_: web.Request) -> web.Response:
         body = exporter.render(build_snapshot(pipeline, query))
+        if recorder:
+            body += recorder_metrics.render(recorder.status)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(_: web.Request) -> web.Response:
@@ -57,10 +90,23 @@ async def _serve(settings: Settings, source: Source, query: Query, host: str, po
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
     await runner.setup()
     try:
-        await _listen(runner, host, port)
-        await headless.run_until_signalled(source, pipeline.feed, asyncio.Event())
+        await _listen(runner, *address)
+        await headless.run_until_signalled(source, feed, asyncio.Event())
     finally:
+        if recorder:
+            recorder.close()
         await runner.cleanup()
+
+
+def _recorder(settings: Settings, pipeline: Pipeline, folder: Folder) -> FlightRecorder:
+    return FlightRecorder(
+        folder,
+        pipeline.tracker.versions,
+        FindingsLog(pipeline),
+        version=version_for(settings),
+        defer=asyncio.get_running_loop().call_soon,
+        say=console.say,
+    )
 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> None:

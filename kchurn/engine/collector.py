@@ -16,6 +16,7 @@ from msgspec import structs
 from kchurn.engine import logs
 from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.process import collect_garbage_less_often
+from kchurn.engine.replay.viewing import Viewing
 from kchurn.engine.snapshot_builder import build_snapshot
 from kchurn.model.errors import CannotObserve, KchurnError
 from kchurn.model.query import Control, Query
@@ -23,8 +24,9 @@ from kchurn.model.settings import DEFAULT_WINDOW_SECONDS, Settings
 from kchurn.model.snapshot import Snapshot
 from kchurn.sources.cluster.auth.credentials import Credentials
 from kchurn.sources.cluster.auth.kubeconfig import Access
-from kchurn.sources.opening import open_source
-from kchurn.sources.source import Source
+from kchurn.sources.cluster.source import ClusterSource
+from kchurn.sources.opening import say_nothing
+from kchurn.sources.source import SourceStatus
 
 SAMPLING_SECONDS = 7  # after a query that wants samples: a little more than the screen's longest rest
 
@@ -48,24 +50,40 @@ class _ParentLogin:
         return found
 
 
-class Collector:
-    """Feeds a source to a pipeline, and answers the screen between events."""
+class Watching:
+    """A live cluster that feeds one pipeline. `Viewing` is the same for files."""
 
-    def __init__(self, settings: Settings, source: Source, queries: Connection) -> None:
+    def __init__(self, settings: Settings, login: _ParentLogin) -> None:
         window_seconds = settings.window_seconds or DEFAULT_WINDOW_SECONDS
-        self._pipeline = Pipeline(structs.replace(settings, window_seconds=window_seconds))
+        self.pipeline = Pipeline(structs.replace(settings, window_seconds=window_seconds))
+        self._source = ClusterSource(settings, login, say_nothing, beside_screen=True)
+
+    async def run(self) -> None:
+        await self._source.run(self.pipeline.feed, stop=asyncio.Event())
+
+    def control(self, control: Control) -> None:
+        self._source.control(control)
+
+    def status(self) -> SourceStatus:
+        return self._source.status()
+
+
+class Collector:
+    """Answers the screen between events."""
+
+    def __init__(self, source: Watching | Viewing, queries: Connection) -> None:
         self._source = source
         self._queries = queries
         self._error: KchurnError | None = None
+        self._last: tuple[Query, Snapshot] | None = None
 
     async def run(self) -> None:
         asyncio.get_running_loop().add_reader(self._queries.fileno(), self._serve)
-        never = asyncio.Event()
         try:
-            await self._source.run(self._pipeline.feed, stop=never)
+            await self._source.run()
         except Exception as error:
             self._error = _reportable(error)
-        await never.wait()
+        await asyncio.Future()
 
     def _serve(self) -> None:
         try:
@@ -84,10 +102,13 @@ class Collector:
             return None
         if request.wants_samples:
             self._source.control(Control("sample", SAMPLING_SECONDS))
-        snapshot = build_snapshot(self._pipeline, request)
         if request.report:
-            return snapshot
+            return build_snapshot(self._source.pipeline, request)
         status = self._source.status()
+        is_seeking = status.replay and status.loading
+        if not (is_seeking and self._last and self._last[0] == request):  # rows on the way would only slow a seek
+            self._last = (request, build_snapshot(self._source.pipeline, request))
+        _, snapshot = self._last
         return structs.replace(snapshot, replay=status.replay, loading=status.loading or snapshot.loading)
 
 
@@ -104,9 +125,8 @@ def main() -> None:
     settings, access = queries.recv()
     logs.configure(settings, may_use_stderr=False)
     collect_garbage_less_often()
-    login = _ParentLogin(access, logins) if access else None
-    source = open_source(settings, login, paced=True)
-    asyncio.run(Collector(settings, source, queries).run())
+    source = Watching(settings, _ParentLogin(access, logins)) if access else Viewing(settings)
+    asyncio.run(Collector(source, queries).run())
 
 
 if __name__ == "__main__":

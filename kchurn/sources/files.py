@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import dropwhile, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -13,16 +15,25 @@ from kchurn.model.query import Control
 from kchurn.model.requests import MATCH_SECONDS
 from kchurn.model.settings import Moment, Selection, Settings
 from kchurn.model.snapshot import instant
+from kchurn.sources.audit.batches import split_at
 from kchurn.sources.audit.log import AuditLog, note_deleted_collections
 from kchurn.sources.narrowing import narrow
-from kchurn.sources.recordings.reader import Recording
+from kchurn.sources.recordings.series import Series
 from kchurn.sources.redact import Redactor
 from kchurn.sources.source import Progress, SourceStatus
+from kchurn.sources.stretches import METRICS_LEAD_SECONDS, condensed, cut, ending_at
 
 DEMO = Path(__file__).parent / "demo"
 DEMO_RECORDING = DEMO / "incidents.kchurn"
 DEMO_AUDIT_LOG = DEMO / "audit.log.gz"
 MAX_KEY_BYTES = 64  # the longest key that BLAKE2 takes
+
+
+class Bookmark(NamedTuple):
+    """A place in the stream: so many events after a tick, or with no tick after the start."""
+
+    tick_time: float | None
+    events: int
 
 
 class FileSource:
@@ -37,12 +48,12 @@ class FileSource:
             if self.files.since:
                 raise WrongUsage("--settle and --since both say where to start in a file: give one.")
             self.files = structs.replace(self.files, since=Moment("start", settings.settle_seconds))
-        recording = self.files.recording
+        recordings = self.files.recordings
         logs = self.files.audit_logs
         if self.files.demo:
-            recording = str(DEMO_RECORDING)
+            recordings = (str(DEMO_RECORDING),)
             logs = (str(DEMO_AUDIT_LOG),)
-        self.recording = Recording(recording) if recording else None
+        self.recording = Series(recordings) if recordings else None
         self.log: AuditLog | None = None
         if logs:
             secrets = settings.selection.secrets
@@ -77,12 +88,39 @@ class FileSource:
             raise WrongUsage(f"that leaves nothing to read: the file runs from {covered}.")
         return start, end
 
+    @property
+    def can_skip(self) -> bool:
+        """Whether reading can begin in the middle. A log's clients are counted from its start."""
+        return not self.log
+
     def events(self) -> Iterator[Event]:
-        stream = self._main_file.events()
-        if self.files.since or self.files.until:
-            start, end = self.span
-            _, last = self._main_file.span
-            stream = _cut(stream, start, end, to_the_end=end == last)
+        if not (self.files.since or self.files.until):
+            return self._as_asked(self._main_file.events())
+        start, end = self.span
+        stream = self.recording.events(start) if self.recording else split_at(self._main_file.events(), start, end)
+        return self._as_asked(cut(stream, start, self._cut_end))
+
+    def events_counting_from(self, start: float) -> Iterator[Event]:
+        """As with a later --since, and with as little before it as will do."""
+        assert self.recording
+        stream = cut(self.recording.events(start - METRICS_LEAD_SECONDS), start, self._cut_end)
+        return _without_absences(self._as_asked(condensed(stream)))
+
+    def events_after(self, tick_time: float) -> Iterator[Event]:
+        """What follows that tick in `events`."""
+        assert self.recording
+        stream = self._as_asked(ending_at(self.recording.events_after(tick_time), self._cut_end))
+        from_tick = dropwhile(lambda event: not isinstance(event, Tick | Ended), stream)
+        return _without_absences(islice(from_tick, 1, None))
+
+    @property
+    def _cut_end(self) -> float | None:
+        """None where the file's own end stands."""
+        _, end = self.span
+        _, last = self._main_file.span
+        return None if end == last else end
+
+    def _as_asked(self, stream: Iterator[Event]) -> Iterator[Event]:
         if self.recording and self.log:
             stream = self._joined(stream, self.log)
         if self.settings.selection != Selection():
@@ -90,12 +128,12 @@ class FileSource:
         if self.log and self.log.deletes_collections and not self.recording:
             stream = note_deleted_collections(stream)
         if self.settings.redact:
-            key = self.recording.header.nonce.encode()[:MAX_KEY_BYTES] if self.recording else None
+            key = self.recording.recordings[0].header.nonce.encode()[:MAX_KEY_BYTES] if self.recording else None
             stream = map(Redactor(key), stream)
         return stream
 
     @property
-    def _main_file(self) -> Recording | AuditLog:
+    def _main_file(self) -> Series | AuditLog:
         file = self.recording or self.log
         assert file
         return file
@@ -122,17 +160,6 @@ class FileSource:
                     yield Notice(event.time, "demo", text, Impact.ROUTINE)
 
 
-def _cut(stream: Iterable[Event], start: float, end: float, *, to_the_end: bool) -> Iterator[Event]:
-    """What comes before `start` is read for its objects' versions, and not counted."""
-    ready = False
-    counting = False
-    for event in stream:
-        ready = ready or isinstance(event, Ready)
-        if ready and not counting and event.time >= start:
-            counting = True
-            yield Ready(start)
-        if event.time > end and not to_the_end:
-            yield Ended(end)
-            return
-        if not isinstance(event, Ready):
-            yield event
+def _without_absences(stream: Iterator[Event]) -> Iterator[Event]:
+    """A reading that began in the middle cannot tell what the whole file lacks."""
+    return (event for event in stream if not (isinstance(event, Notice) and event.impact is Impact.ABSENT))

@@ -1,10 +1,9 @@
-"""Chooses the source that the settings ask for. Nothing else tells the kinds of source apart."""
+"""Chooses the source that the settings ask for."""
 
 from kchurn.model.settings import Settings
 from kchurn.sources.cluster.auth.credentials import Authenticator
 from kchurn.sources.cluster.source import ClusterLogin, ClusterSource
 from kchurn.sources.files import FileSource
-from kchurn.sources.replay import ReplaySource
 from kchurn.sources.source import Announce, Progress, Source
 
 
@@ -21,13 +20,10 @@ def open_source(
     settings: Settings,
     login: ClusterLogin | None,
     *,
-    paced: bool = False,
     announce: Announce = say_nothing,
     progress: Progress = say_nothing,
 ) -> Source:
-    """With `paced`, files are played for someone to watch. Otherwise they are read at full speed."""
+    """For a headless command, which reads files at full speed."""
     if login:
-        return ClusterSource(settings, login, announce, beside_screen=paced)
-    if paced:
-        return ReplaySource(settings)
+        return ClusterSource(settings, login, announce)
     return FileSource(settings, progress)

@@ -1,49 +1,66 @@
-"""Reads a recording, as far as it is whole."""
+"""Reads one recording, as far as it is whole."""
 
+import fcntl
+import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 import zstandard
-from msgspec import DecodeError, json, structs
+from msgspec import DecodeError, json
 
-from kchurn.kube.jsontext import decode
 from kchurn.model.errors import CannotObserve
-from kchurn.model.events import Ended, Event, Impact, Notice, Ready, Recorded
-from kchurn.model.logged import RequestsLogged
+from kchurn.model.events import Discovered, Ended, Event, Impact, Notice, Started, Tick
 from kchurn.model.snapshot import instant
 from kchurn.sources.lines import LineTooLong, read_lines
+from kchurn.sources.recordings.encoding import OBJECT_PREFIX, read_event
 from kchurn.sources.recordings.header import FORMAT, VERSION, Header
+from kchurn.sources.recordings.outline import Outline, read_trailer
 
-LAST_TIME = 2.5e11  # the year 9892: later ones have no date
 CHUNK_BYTES = 1 << 16
-
-_EVENT: json.Decoder[Recorded | RequestsLogged] = json.Decoder(Recorded | RequestsLogged)
-
-
-# The first release stored a notice's topic alone. These are the topics that meant more than a detail.
-_IMPACT_OF_TOPIC = {
-    "secrets": Impact.ROUTINE,
-    "metrics": Impact.LIMITED,
-    "namespace": Impact.INCOMPLETE,
-    "truncated": Impact.INCOMPLETE,
-}
+UNFINISHED_TOPIC = "unfinished"
 
 
-def _with_impact(notice: Notice) -> Notice:
-    if notice.impact is not Impact.DETAIL:
-        return notice
-    if notice.topic.startswith("absent "):
-        return structs.replace(notice, impact=Impact.ABSENT, namespace=notice.topic.removeprefix("absent "))
-    return structs.replace(notice, impact=_IMPACT_OF_TOPIC.get(notice.topic, Impact.DETAIL))
+class NotARecording(CannotObserve):
+    """In a folder, such a file is left out."""
+
+
+class Deleted(CannotObserve):
+    """A recorder deletes its oldest segments, whoever is reading them."""
+
+
+def _open(path: str | Path) -> BinaryIO:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        problem = Deleted if isinstance(error, FileNotFoundError) else CannotObserve
+        raise problem(f"cannot read {path}: {error.strerror}.") from None
+
+
+class _Prefix:
+    """A file's first bytes, so that every pass over a growing file reads the same."""
+
+    def __init__(self, file: BinaryIO, size_bytes: int) -> None:
+        self._file = file
+        self._size_bytes = size_bytes
+        self._offset = 0
+
+    def read(self, most_bytes: int) -> bytes:
+        try:
+            data = os.pread(self._file.fileno(), min(most_bytes, self._size_bytes - self._offset), self._offset)
+        except OSError as error:
+            raise CannotObserve(f"cannot read {self._file.name}: {error.strerror}.") from None
+        self._offset += len(data)
+        return data
 
 
 class _Content:
     """A file's decompressed bytes, up to the last that can be had. `error` then says what stopped it, if anything."""
 
-    def __init__(self, path: str | Path) -> None:
-        self._path = path
+    def __init__(self, file: BinaryIO, size_bytes: int) -> None:
+        self._file = file
+        self._size_bytes = size_bytes
         self.error: zstandard.ZstdError | None = None
 
     def lines(self) -> Iterator[bytes]:
@@ -60,83 +77,130 @@ class _Content:
             yield from self._read(position, 1)
 
     def _read(self, position: int, chunk_bytes: int) -> Iterator[bytes]:
-        with open(self._path, "rb") as file:
-            reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-            try:
-                reader.seek(position)
-                while chunk := reader.read1(chunk_bytes):
-                    yield chunk
-            except zstandard.ZstdError as error:
-                self.error = error
+        source = _Prefix(self._file, self._size_bytes)
+        reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)  # type: ignore[arg-type]
+        try:
+            reader.seek(position)
+            while chunk := reader.read1(chunk_bytes):
+                yield chunk
+        except zstandard.ZstdError as error:
+            self.error = error
 
 
 class Recording:
-    """A file that `kchurn record` made. Opening it checks its header."""
+    """A file of `kchurn record` or `kchurn serve --record`, as long as it was when this checked its header."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = path
+        with _open(path) as file:
+            self._is_being_written = _is_locked(file)
+            self.size_bytes = os.fstat(file.fileno()).st_size
+            self.header = self._read_header(file)
+            self._trailer = read_trailer(file, self.size_bytes) if self.header.segment else None
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it is a segment that was written to its end."""
+        return self._trailer is not None
+
+    def _read_header(self, file: BinaryIO) -> Header:
         try:
-            header = json.decode(next(_Content(path).lines(), b""), type=Header)
-        except OSError as error:
-            raise CannotObserve(f"cannot read {path}: {error.strerror}.") from None
+            header = json.decode(next(_Content(file, self.size_bytes).lines(), b""), type=Header)
         except (ValueError, RecursionError):
             header = None
         if not header or header.format != FORMAT:
-            raise CannotObserve(
-                f"{path} is not a kchurn recording. `kchurn record FILE` makes one; an audit log goes with --audit-log."
-            )
+            hint = "`kchurn record FILE` makes one; an audit log goes with --audit-log."
+            raise NotARecording(f"{self.path} is not a kchurn recording. {hint}")
         if header.version > VERSION:
-            raise CannotObserve(
-                f"{path} has format {header.version}, newer than the {VERSION} that this kchurn reads. Upgrade kchurn."
-            )
-        self.header = header
-
-    def events(self) -> Iterator[Event]:
-        """Always ends with Ended, however the file does."""
-        content = _Content(self.path)
-        lines = content.lines()
-        next(lines)
-        last_time = None
-        for event in _whole_events(lines):
-            if isinstance(event, Ended):
-                yield from _check_the_rest(lines, content, event.time)
-                yield event
-                return
-            last_time = event.time
-            yield event
-        if last_time is None:
-            raise CannotObserve(f"{self.path} ends before its first event.")
-        when = f"{instant(last_time):%Y-%m-%d %H:%M:%S} UTC"
-        text = f"The recording is cut off or damaged after {when}; all before that was read."
-        yield Notice(last_time, "truncated", text, Impact.INCOMPLETE)
-        yield Ended(last_time, cut_short=True)
+            newer = f"format {header.version}, newer than the {VERSION} that this kchurn reads"
+            raise CannotObserve(f"{self.path} has {newer}. Upgrade kchurn.")
+        return header
 
     @cached_property
-    def span(self) -> tuple[float, float]:
-        """From when it counts to when it ends."""
-        marks = [event for event in self.events() if isinstance(event, Ready | Ended)]
-        return marks[0].time, marks[-1].time
+    def outline(self) -> Outline:
+        """Unless it is a finished segment, this reads it through."""
+        if self._trailer:
+            return self._trailer
+        outline = Outline()
+        with _open(self.path) as file:
+            for event in self._events(_Content(file, self.size_bytes), after_tick=None):
+                outline.see(event)
+        return outline
+
+    def events(self, after_tick: float | None = None) -> Iterator[Event]:
+        """Always ends with Ended, however the file does.
+
+        Of what comes before the tick at `after_tick`, it gives only what the stream's filters need to know.
+        """
+        event = None
+        with _open(self.path) as file:
+            for event in self._events(_Content(file, self.size_bytes), after_tick):
+                yield event
+        if not event:
+            raise CannotObserve(f"{self.path} ends before its first event.")
+
+    def _events(self, content: _Content, after_tick: float | None) -> Iterator[Event]:
+        lines = content.lines()
+        last_time = None
+        line = b""
+        try:
+            next(lines, None)
+            for line in lines:
+                if after_tick and line.startswith(OBJECT_PREFIX):
+                    continue
+                event = read_event(line)
+                if isinstance(event, Ended):
+                    yield from self._check_the_rest(lines, content, event.time)
+                    yield event
+                    return
+                last_time = max(last_time or 0, event.time)
+                if after_tick and isinstance(event, Tick) and event.time >= after_tick:
+                    after_tick = None
+                if not after_tick or isinstance(event, Discovered | Started):
+                    yield event
+            is_damaged = False
+        except DecodeError:
+            is_damaged = line.endswith(b"\n")  # otherwise the writing has only got as far as this line
+        except LineTooLong:
+            is_damaged = True
+        if last_time is not None:
+            yield from self._early_end(last_time, is_damaged=is_damaged or bool(content.error))
+
+    def _early_end(self, time: float, *, is_damaged: bool) -> Iterator[Event]:
+        when = f"{instant(time):%Y-%m-%d %H:%M:%S} UTC"
+        # A copy of a recorder's folder holds no lock, so an unfinished segment is never taken for damage.
+        if not is_damaged and (self._is_being_written or self.header.segment):
+            text = f"The recording is still being written, or was when it stopped; it was read up to {when}."
+            yield Notice(time, UNFINISHED_TOPIC, text, Impact.ROUTINE)
+            yield Ended(time)
+            return
+        text = f"The recording is cut off or damaged after {when}; all before that was read."
+        yield Notice(time, "truncated", text, Impact.INCOMPLETE)
+        yield Ended(time, cut_short=True)
+
+    @staticmethod
+    def _check_the_rest(lines: Iterator[bytes], content: _Content, time: float) -> Iterator[Notice]:
+        """After the last event comes a checksum of all the others, and then there should be nothing."""
+        try:
+            has_more = next(lines, None) is not None
+        except LineTooLong:
+            has_more = True
+        if "checksum" in str(content.error):
+            text = "The recording fails its checksum: it is damaged somewhere, so any figure may be wrong."
+            yield Notice(time, "checksum", text, Impact.UNRELIABLE)
+        elif has_more or content.error:
+            text = "The recording is whole, but the file has more bytes after its end, which were not read."
+            yield Notice(time, "trailing bytes", text, Impact.LIMITED)
 
 
-def _whole_events(lines: Iterator[bytes]) -> Iterator[Event]:
-    """Up to the first line that is no event."""
-    with suppress(DecodeError, LineTooLong):
-        for line in lines:
-            event = decode(_EVENT, line)
-            if not 0 <= event.time < LAST_TIME:
-                return
-            yield _with_impact(event) if isinstance(event, Notice) else event
-
-
-def _check_the_rest(lines: Iterator[bytes], content: _Content, time: float) -> Iterator[Notice]:
-    """After the last event comes a checksum of all the others, and then there should be nothing."""
+def _is_locked(file: BinaryIO) -> bool:
+    """`kchurn record` locks its file for as long as it runs."""
     try:
-        has_more = next(lines, None) is not None
-    except LineTooLong:
-        has_more = True
-    if "checksum" in str(content.error):
-        text = "The recording fails its checksum: it is damaged somewhere, so any figure may be wrong."
-        yield Notice(time, "checksum", text, Impact.UNRELIABLE)
-    elif has_more or content.error:
-        text = "The recording is whole, but the file has more bytes after its end, which were not read."
-        yield Notice(time, "trailing bytes", text, Impact.LIMITED)
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)  # any other error says that the file system has no locks
+    return False

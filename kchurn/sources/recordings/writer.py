@@ -1,16 +1,16 @@
 """Writes a recording: a Zstandard stream of JSON lines, a header and then events."""
 
+import fcntl
 import os
-import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import zstandard
-from msgspec import Struct, json
 
-from kchurn import __version__
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.events import Ended, Event, Impact, Notice, Ready, Tick
-from kchurn.sources.recordings.header import FORMAT, VERSION, Header
+from kchurn.sources.recordings.encoding import LEVEL, event_line, header_line, new_stream
+from kchurn.sources.recordings.header import FIRST_VERSION
 
 ENDING_BYTES = 400  # kept free under --max-size: a notice, the last event and the frame's end take about 300
 WORST_RATIO = 1.01  # what does not compress grows by its blocks' headers, which is less than this
@@ -22,16 +22,19 @@ class Recorder:
     At the first event that would not fit in `max_bytes` it ends the recording, sets `full`, and takes no more.
     """
 
-    def __init__(self, path: str, *, force: bool, max_bytes: int | None, level: int = 3) -> None:
+    def __init__(
+        self, path: str, *, force: bool, max_bytes: int | None, version: int = FIRST_VERSION, level: int = LEVEL
+    ) -> None:
         _check_path(path, force=force)
         self.path = Path(path)
         self.force = force
+        self.version = version
         self.max_bytes = max_bytes
         self.size_bytes = 0
         self.full = False
-        self._stream = _new_stream(level)
+        self._stream = new_stream(level)
         # A compressor cannot take a line back. This twin is given the same input, and tries each doubtful line first.
-        self._trial = None if max_bytes is None else _new_stream(level)
+        self._trial = None if max_bytes is None else new_stream(level)
         self._unflushed_bytes = 0
         self._descriptor: int | None = None
         self._last_time = 0.0
@@ -45,7 +48,7 @@ class Recorder:
             self._last_time = event.time
         if isinstance(event, Ended):
             self._end(event)
-        elif self._add(_line(event)):
+        elif self._add(event_line(event, self.version)):
             self._last_time = max(self._last_time, event.time)
             self._counting = self._counting or isinstance(event, Ready)
             if isinstance(event, Tick | Ready):
@@ -94,7 +97,9 @@ class Recorder:
             self._descriptor = os.open(self.path, flags, 0o600)
         except OSError as error:
             raise CannotObserve(f"cannot record to {self.path}: {error.strerror}.") from None
-        self._compress(_line(Header(FORMAT, VERSION, __version__, nonce=secrets.token_hex(16))))
+        with suppress(OSError):  # the lock only tells readers that a missing end is no damage
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        self._compress(header_line(self.version))
         self._flush()
 
     def _compress(self, line: bytes) -> None:
@@ -110,7 +115,7 @@ class Recorder:
         self._append(self._stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
 
     def _end(self, *events: Event) -> None:
-        lines = b"".join(map(_line, events))
+        lines = b"".join(event_line(event, self.version) for event in events)
         self._append(self._stream.compress(lines) + self._stream.flush())
 
     def _append(self, data: bytes) -> None:
@@ -136,11 +141,3 @@ def _check_path(path: str, *, force: bool) -> None:
         raise WrongUsage(f"cannot record to {path}: {error.strerror}.") from None
     if os.path.lexists(path) and not force:
         raise WrongUsage(f"{path} exists. Choose another name, or overwrite it with --force.")
-
-
-def _new_stream(level: int) -> "zstandard.ZstdCompressionObj":
-    return zstandard.ZstdCompressor(level=level, write_checksum=True).compressobj()
-
-
-def _line(record: Struct) -> bytes:
-    return json.encode(record).replace(b"\n", b" ") + b"\n"  # in JSON a raw newline can only be white space

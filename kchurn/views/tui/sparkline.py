@@ -9,7 +9,7 @@ _LEVELS = len(_BARS) - 1  # in one row
 _LEVELS_ALONE = _LEVELS - 2  # a single row stops short of the line above
 
 
-def resample(counts: Sequence[int], cells: int, combine: Callable[[Sequence[int]], float] = fmean) -> list[float]:
+def resample(counts: Sequence[float], cells: int, combine: Callable[[Sequence[float]], float] = fmean) -> list[float]:
     """Combines the counts that fall in each of `cells`, or takes the one count that it falls in."""
     if not counts or cells <= 0:
         return []

@@ -1,13 +1,14 @@
-"""The writes over the window, and under them a replay's position."""
+"""The writes over the window, or over all of a recording; and under them a replay's position and marks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from kchurn.model.overview import Mark, Overview
 from kchurn.model.snapshot import Replay, Snapshot, Timeline, instant
 from kchurn.model.wording import duration, number
-from kchurn.views.styled import FAINT, NAME, text
+from kchurn.views.styled import FAINT, NAME, SEVERITIES, text
 from kchurn.views.tui import sparkline
 from kchurn.views.tui.lines import clickable
 
@@ -17,46 +18,111 @@ TWO_LINES_FROM = 36
 LEFT_LABEL_WIDTH = len(" -2.5 minutes ")
 RIGHT_LABEL_WIDTH = len(" max 3,000/s")
 CELLS_A_STEP = 3  # at most, so that the first seconds do not fill the width
+NAMED_MARKS = 3  # of those at one moment
+
+# Each kind of mark's sign and style. Where several share a cell, the first of these shows.
+_SIGNS = {
+    "critical": ("✖", SEVERITIES["critical"]),
+    "warning": ("▲", SEVERITIES["warning"]),
+    "peak": ("◆", f"bold {NAME}"),
+    "info": ("○", SEVERITIES["info"]),
+}
+_GAP = ("╌", "yellow")
 
 
 def lines(snapshot: Snapshot, width: int, height: int) -> Iterator[Text]:
     room = max(width - LEFT_LABEL_WIDTH - RIGHT_LABEL_WIDTH, 2)
-    if snapshot.timeline and height >= ONE_LINE_FROM:
-        rows = 2 if height >= TWO_LINES_FROM else 1
-        yield from _bars(snapshot, snapshot.timeline, room=room, rows=rows)
-    if snapshot.replay:
-        yield _position(snapshot.replay, room)
+    replay = snapshot.replay
+    rows = 2 if height >= TWO_LINES_FROM else 1
+    if height >= ONE_LINE_FROM:
+        if replay and replay.overview:
+            yield from _whole_bars(replay, replay.overview, room=room, rows=rows)
+        elif snapshot.timeline:
+            yield from _window_bars(snapshot, snapshot.timeline, room=room, rows=rows)
+    if replay:
+        yield _track(replay, room)
 
 
-def _bars(snapshot: Snapshot, timeline: Timeline, *, room: int, rows: int) -> Iterator[Text]:
-    """They span the window, as every count does. Live, they end at the right edge; in a replay, over its position."""
+def next_marks(replay: Replay, direction: int) -> list[Mark]:
+    """The marks at the nearest marked moment after the position, or with a negative `direction` before it."""
+    marks = replay.overview.marks if replay.overview else ()
+    beyond = [mark.time for mark in marks if (mark.time - replay.position) * direction > 0]
+    if not beyond:
+        return []
+    nearest = min(beyond) if direction > 0 else max(beyond)
+    return [mark for mark in marks if mark.time == nearest]
+
+
+def describe(marks: Sequence[Mark]) -> str:
+    """For example `03:10:20 peak: 410 writes a second`."""
+    titles = [f"peak: {mark.title}" if mark.kind == "peak" else f"{mark.kind} {mark.title}" for mark in marks]
+    if len(titles) > NAMED_MARKS:
+        titles[NAMED_MARKS:] = [f"and {len(titles) - NAMED_MARKS} more"]
+    return f"{instant(marks[0].time):%H:%M:%S} {'; '.join(titles)}"
+
+
+def why_no_mark(replay: Replay, direction: int) -> str:
+    if not replay.overview:
+        return "Only a recording has marks"
+    sentence = f"No {'later' if direction > 0 else 'earlier'} peak or finding"
+    if replay.overview.searched_share is not None:
+        sentence += f" so far: {replay.overview.searched_share:.0%} has been searched"
+    return sentence
+
+
+def _whole_bars(replay: Replay, overview: Overview, *, room: int, rows: int) -> Iterator[Text]:
+    heights = sparkline.resample(overview.writes_per_second, room, max)
+    label = duration(replay.end - replay.start)
+    if overview.searched_share is not None:
+        label = f"marking {overview.searched_share:.0%}"
+    return _labelled(sparkline.bars(heights, rows), label, max(heights, default=0))
+
+
+def _window_bars(snapshot: Snapshot, timeline: Timeline, *, room: int, rows: int) -> Iterator[Text]:
+    """They span the window, as every count does. Live, they end at the right edge; in a log, over its position."""
     seconds = max(snapshot.window.seconds, 1)
     finished = timeline.writes[:-1]
     counts = finished[-math.ceil(seconds / timeline.step_seconds) :]
     end = room
     cells = min(CELLS_A_STEP * len(counts), room)
     if replay := snapshot.replay:
-        end = _cell_of(replay, room) + 1
+        end = _cell_of(replay.position, replay, room) + 1
         cells = min(round(seconds / max(replay.end - replay.start, 1) * room), end)
     heights = sparkline.resample(counts, cells, max)  # a mean would flatten a wave
-    *upper, last = (row.rjust(end) for row in sparkline.bars(heights, rows))
+    bars = [row.rjust(end) for row in sparkline.bars(heights, rows)]
+    return _labelled(bars, f"-{duration(seconds)}", max(heights, default=0) / timeline.step_seconds)
+
+
+def _labelled(bars: list[str], label: str, peak_per_second: float) -> Iterator[Text]:
+    *upper, last = bars
     for row in upper:
         yield text(" " * LEFT_LABEL_WIDTH, (row, NAME))
-    span = f" -{duration(seconds)}".ljust(LEFT_LABEL_WIDTH)
-    peak = number(max(heights, default=0) / timeline.step_seconds)
-    yield text((span, FAINT), (last, NAME), (f" max {peak}/s", FAINT))
+    left = f" {label}".ljust(LEFT_LABEL_WIDTH)
+    yield text((left, FAINT), (last, NAME), (f" max {number(peak_per_second)}/s", FAINT))
 
 
-def _cell_of(replay: Replay, room: int) -> int:
+def _cell_of(time: float, replay: Replay, room: int) -> int:
     if replay.end <= replay.start:
         return 0
-    return round((replay.position - replay.start) / (replay.end - replay.start) * (room - 1))
+    share = (time - replay.start) / (replay.end - replay.start)
+    return min(max(int(share * room), 0), room - 1)
 
 
-def _position(replay: Replay, room: int) -> Text:
-    played = _cell_of(replay, room)
-    track = text(("━" * played + "●", "bold"), ("─" * (room - played - 1), FAINT))
-    cells = (clickable(track[cell], f"seek_to({cell / (room - 1)})") for cell in range(room))
+def _track(replay: Replay, room: int) -> Text:
+    """A click on a mark goes to the mark itself, and any other to that share of the recording."""
+    played = _cell_of(replay.position, replay, room)
+    signs = [("━", "bold")] * played + [("─", FAINT)] * (room - played)
+    actions = [f"seek_to({cell / (room - 1)})" for cell in range(room)]
+    if overview := replay.overview:
+        for began, until in overview.gaps:
+            for cell in range(_cell_of(began, replay, room), _cell_of(until, replay, room) + 1):
+                signs[cell] = _GAP
+        for mark in sorted(overview.marks, key=lambda mark: list(_SIGNS).index(mark.kind), reverse=True):
+            cell = _cell_of(mark.time, replay, room)
+            signs[cell] = _SIGNS[mark.kind]
+            actions[cell] = f"go_to({mark.time})"
+    signs[played] = ("●", "bold")
+    cells = (clickable(text(sign), action) for sign, action in zip(signs, actions, strict=True))
     state = f" {_state(replay)}".ljust(LEFT_LABEL_WIDTH)
     return text((state, "bold"), *cells, f" {instant(replay.position):%H:%M:%S}")
 

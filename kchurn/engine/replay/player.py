@@ -1,0 +1,185 @@
+"""Plays files at a chosen speed, and obeys the screen's keys."""
+
+import time
+from collections.abc import Iterator
+
+from kchurn.engine.findings_log import LOOK_SECONDS
+from kchurn.engine.pipeline import Pipeline
+from kchurn.engine.replay.playhead import Playhead
+from kchurn.engine.replay.route import Routes
+from kchurn.engine.replay.survey import Survey
+from kchurn.model.events import Tick
+from kchurn.model.query import Control
+from kchurn.model.snapshot import Replay
+from kchurn.sources.files import FileSource
+
+DEMO_OPENS_AT = 0.7  # of its length: every incident has shown itself by then
+SKIPS = 20  # from one end to the other
+SLOWEST_SPEED = 0.25
+FASTEST_SPEED = 1024
+RULE_RUNS_A_SEEK = 3  # on the way. On a busy cluster, a run at every tick would take most of the time
+RULE_RUNS_AFTER_SEEK = 30  # for up to 900 objects that had to wait
+LONG_SEEK_WRITES = 20_000  # such a seek leaves checkpoints on its way, as nobody should wait for it twice
+DEEP_SECONDS = 3600  # of evidence that findings get after a jump: enough for a cycle of a quarter of an hour
+# A second pipeline works in the background only while the versions take no more than this share of their budget.
+BACKGROUND_SHARE = 1 / 3
+
+
+class Player:
+    """Keys and time move a goal. `catch_up` takes the pipeline there, and `work_ahead` uses the time that is left."""
+
+    def __init__(self, source: FileSource) -> None:
+        self._source = source
+        self.start, self.end = source.span
+        self.speed = 1.0
+        self.playing = bool(source.recording)
+        self.is_seeking = True
+        self._routes = Routes(source)
+        self._survey = Survey(source, self._routes) if source.recording else None
+        self._surveying = self._survey.run() if self._survey else iter(())
+        self._playhead = self._routes.counting_by(self.start)
+        self._goal = self._time_at(self._opening_share())
+        self._seek_from = self.start
+        self._moving: Iterator[object] = self._seeking()
+        self._settling: Iterator[None] = iter(())
+        self._deepening: Iterator[None] = iter(())
+
+    def _opening_share(self) -> float:
+        if self._source.files.demo:
+            return DEMO_OPENS_AT
+        if self._source.recording:
+            return 0
+        return 1  # a log alone is history, so it opens at its end
+
+    def _time_at(self, share: float) -> float:
+        return self.start + share * (self.end - self.start)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """A seek may put another in its place."""
+        return self._playhead.pipeline
+
+    @property
+    def state(self) -> Replay:
+        return Replay(
+            start=self.start,
+            end=self.end,
+            position=self._goal,
+            speed=self.speed,
+            playing=self.playing,
+            demo=self._source.files.demo,
+            overview=self._survey.overview if self._survey else None,
+        )
+
+    @property
+    def loading(self) -> str | None:
+        if not self.is_seeking:
+            return None
+        distance = self._goal - self._seek_from
+        share = (self._playhead.position - self._seek_from) / distance if distance > 0 else 0
+        return f"Replaying up to this point: {min(max(share, 0), 1):.0%}"
+
+    def control(self, control: Control) -> None:
+        match control.verb:
+            case "reset":
+                self._playhead.reset()
+                self._deepening = iter(())
+            case "speed":
+                self.speed = min(max(self.speed * control.amount, SLOWEST_SPEED), FASTEST_SPEED)
+            case "seek":
+                self._seek(self._time_at(control.amount))
+            case "skip":
+                self._seek(self._goal + control.amount * (self.end - self.start) / SKIPS)
+            case "go":
+                self._seek(control.amount)
+                self.playing = False
+            case "play":
+                if self._goal >= self.end:
+                    self._seek(self.start)
+                self.playing = True
+            case "pause":
+                self.playing = False
+
+    def let_pass(self, seconds: float) -> None:
+        """Moves the goal on, if it is playing. Call it once `catch_up` has got there."""
+        if self.playing and not self.is_seeking:
+            self._goal = min(self._goal + seconds * self.speed, self.end)
+            self._moving = self._playhead.play(self._goal)
+
+    def catch_up(self, seconds: float) -> bool:
+        """Feeds events towards the goal for at most `seconds`, and says whether it got there."""
+        if not _run(self._moving, seconds):
+            return False
+        self.is_seeking = False
+        if self._goal >= self.end:
+            self.playing = False
+        return True
+
+    def work_ahead(self, seconds: float) -> bool:
+        """Works for at most `seconds` on what nobody is waiting for, and says whether all of it is done."""
+        if not _run(self._settling, seconds):
+            return False
+        versions = self.pipeline.tracker.versions
+        if versions.held_bytes > versions.budget_bytes * BACKGROUND_SHARE:
+            self._surveying = iter(())
+            self._deepening = iter(())
+        return _run(self._surveying, seconds) and _run(self._deepening, seconds)
+
+    def _seek(self, goal: float) -> None:
+        self._goal = min(max(goal, self.start), self.end)
+        self.is_seeking = True
+        self._moving = self._seeking()
+        self._settling = iter(())
+        self._deepening = iter(())
+
+    def _seeking(self) -> Iterator[None]:
+        goal = self._goal
+        routes = self._routes
+        self._take_over(routes.quickest(goal, self._playhead))
+        playhead = self._playhead
+        self._seek_from = playhead.position
+        is_long = routes.writes.between(playhead.position, goal) > LONG_SEEK_WRITES
+        rules_seconds = routes.rules_seconds((goal - playhead.position) / RULE_RUNS_A_SEEK)
+        for event in playhead.play(goal, rules_seconds=rules_seconds):
+            if is_long and isinstance(event, Tick):
+                routes.checkpoints.take_if_due(playhead)
+            yield
+        if rules_seconds:
+            playhead.run_rules()
+            self._settling = self._settle(playhead)
+        self._deepening = self._deepen()
+
+    def _settle(self, playhead: Playhead) -> Iterator[None]:
+        self._routes.checkpoints.take_if_due(playhead)
+        for _ in range(RULE_RUNS_AFTER_SEEK):
+            yield
+            playhead.run_rules()
+
+    def _deepen(self) -> Iterator[None]:
+        """After a fresh start, plays the hour before it too, and then takes over."""
+        wanted_since = max(self._goal - DEEP_SECONDS, self.start)
+        if self._playhead.since <= wanted_since or self._playhead.was_reset:
+            return
+        routes = self._routes
+        checkpoint = routes.checkpoints.before(self._goal, counting_by=wanted_since)
+        if checkpoint and checkpoint.position >= wanted_since:
+            playhead = routes.checkpoints.restore(checkpoint)
+        else:
+            playhead = routes.counting_by(wanted_since)
+        reached = None
+        while reached != self._goal:  # playing moves it
+            reached = self._goal
+            for _ in playhead.play(reached, rules_seconds=LOOK_SECONDS):
+                yield
+        playhead.run_rules()
+        self._take_over(playhead)
+        self._settling = self._settle(playhead)
+
+    def _take_over(self, playhead: Playhead) -> None:
+        self._playhead = playhead
+
+
+def _run(work: Iterator[object], seconds: float) -> bool:
+    """Whether it ended within `seconds`. If not, a later call goes on with it."""
+    deadline = time.monotonic() + seconds
+    return all(time.monotonic() < deadline for _ in work)

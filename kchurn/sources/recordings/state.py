@@ -1,0 +1,122 @@
+"""The state that a segment starts with: the events that take an empty pipeline to the present."""
+
+from collections.abc import Hashable, Iterator
+from copy import copy
+
+from msgspec import DecodeError, Raw, structs
+
+from kchurn.changes.tracker import key_of
+from kchurn.changes.versions import Version, Versions
+from kchurn.evidence.recent import Recent
+from kchurn.kube.documents import Document
+from kchurn.model import events
+from kchurn.model.events import Event, Notice, ObjectSeen
+from kchurn.model.resources import Resource
+
+MAX_FACTS_OF_A_KIND = 10_000  # more than there is memory to watch resources
+MAX_METRICS_SAMPLES = 16  # one for each API server process, and each is large
+CONTEXT_SHARE = 1 / 8  # of the versions' budget, for the Services and slices that the pipeline keeps no copy of
+
+# For each kind of event that says how things are, the fields that tell which earlier one it replaces.
+_FACTS: dict[type[Event], tuple[str, ...]] = {
+    events.Started: (),
+    events.WatchChanged: ("resource", "namespace", "context"),
+    events.Notice: ("topic",),
+    events.ProxyFound: (),
+    events.Load: (),
+    events.MetricsSample: ("process",),
+    events.AccountFound: ("user",),
+    events.RightsRead: ("resource", "namespace"),
+}
+
+
+class FrozenState:
+    """The state at one moment. It shares the compressed versions, so it is cheap to take, and can be read later."""
+
+    def __init__(self, facts: list[Event], stores: dict[bool, Versions], partial: set[str]) -> None:
+        """`stores` has the objects that are context under True, and the others under False."""
+        self.context = next(fact.context for fact in facts if isinstance(fact, events.Started))
+        self._facts = facts
+        self._stores = stores
+        self._partial = partial
+        self._objects: list[tuple[bool, Version, Document | None]] = []
+        self.unknown_objects = 0
+        for context, store in stores.items():
+            for version in store:
+                if version.packed:
+                    self._objects.append((context, copy(version), None))
+                elif document := store.document(version):
+                    self._objects.append((context, version, document))
+                else:
+                    self.unknown_objects += 1
+
+    def __len__(self) -> int:
+        return len(self._facts) + len(self._objects)
+
+    def events(self, now: float) -> Iterator[Event]:
+        """Each object keeps the time and the kind of its sighting, on which the next write's attribution depends."""
+        yield from self._facts
+        if self.unknown_objects:
+            lost = f"{self.unknown_objects:,} versions had been dropped"
+            yield Notice(now, "state", f"To hold the recorder's --max-memory, {lost}; their next update is unseen.")
+        for context, version, held in self._objects:
+            document = held or self._stores[context].document(version)
+            assert document
+            resource = version.key.resource
+            sighting: events.Sighting = "MODIFIED" if version.timely else "LISTED"
+            partial = not context and resource in self._partial
+            yield ObjectSeen(version.seen, sighting, resource, Raw(document.body), context=context, partial=partial)
+
+
+class State:
+    """Follows the events for what the pipeline's `versions` lack."""
+
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+        self._context = Versions(int(versions.budget_bytes * CONTEXT_SHARE))
+        self._partial: set[str] = set()  # the resources of which only metadata is read
+        self._resources: dict[str, Resource] = {}
+        self._facts: dict[type[Event], Recent[Hashable, Event]] = {kind: Recent(MAX_FACTS_OF_A_KIND) for kind in _FACTS}
+        self._facts[events.MetricsSample].limit = MAX_METRICS_SAMPLES
+
+    def see(self, event: Event) -> None:
+        if isinstance(event, ObjectSeen):
+            if event.context:
+                self._see_context(event)
+            elif event.partial:
+                self._partial.add(event.resource)
+        elif isinstance(event, events.ListEnded) and event.context:
+            for version in self._context.of(event.resource, event.namespace):
+                if version.seen < event.began:
+                    self._context.remove(version)
+        elif isinstance(event, events.Discovered):
+            self._resources |= {resource.name: resource for resource in event.resources}
+        elif type(event) in _FACTS:
+            self._see_fact(event)
+
+    def freeze(self) -> FrozenState:
+        facts = [fact for latest in self._facts.values() for fact in latest.values()]
+        discovered = events.Discovered(facts[0].time, tuple(self._resources.values()))
+        return FrozenState([discovered, *facts], {True: self._context, False: self._versions}, self._partial)
+
+    def _see_fact(self, event: Event) -> None:
+        latest = self._facts[type(event)]
+        key = tuple(getattr(event, name) for name in _FACTS[type(event)])
+        if isinstance(event, events.WatchChanged):
+            earlier = latest.get(key)
+            if event.objects is None and isinstance(earlier, events.WatchChanged):
+                event = structs.replace(event, objects=earlier.objects)
+            event = structs.replace(event, gap=False)
+        latest.put(key, event)
+
+    def _see_context(self, event: ObjectSeen) -> None:
+        try:
+            document = Document(bytes(event.body))
+            key = key_of(event.resource, document)
+        except DecodeError:
+            return
+        if event.type != "DELETED":
+            timely = not event.late and event.type not in ("LISTED", "RELISTED")
+            self._context.put(Version(key, "", "", event.time, timely=timely, owner=None), document, hot=False)
+        elif version := self._context.get(key):
+            self._context.remove(version)
