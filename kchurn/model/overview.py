@@ -17,7 +17,7 @@ class FindingSpan(Struct, frozen=True):
     until: float
 
 
-class Mark(Struct, frozen=True):
+class Landmark(Struct, frozen=True):
     """A moment to jump to: a peak of writes, or a finding that appears or gets worse."""
 
     time: float
@@ -29,6 +29,6 @@ class Overview(Struct, frozen=True):
     """What the timeline of a replay shows."""
 
     writes_per_second: tuple[float, ...]  # in equal steps, from the start to the end
-    marks: tuple[Mark, ...]  # in the order of time
+    landmarks: tuple[Landmark, ...]  # in the order of time
     gaps: tuple[tuple[float, float], ...]
-    searched_share: float | None  # of what must be played to mark its findings; None once that is over
+    searched_share: float | None  # of what must be played to find its findings; None once that is over

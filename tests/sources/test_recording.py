@@ -95,7 +95,7 @@ def test_max_size_stops_it_cleanly_and_a_full_disk_loses_only_the_end(plane, api
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (zstandard.compress(b'{"format":"kchurn-recording","version":2}\n'), "Upgrade kchurn"),
+        (zstandard.compress(b'{"format":"kchurn-recording","version":3}\n'), "Upgrade kchurn"),
         (zstandard.compress(b"something else\n"), "not a kchurn recording"),
         (b'{"kind":"Event"}\n', "--audit-log"),
         (b"", "not a kchurn recording"),

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from kchurn.engine.findings_log import LOOK_SECONDS, FindingsLog
-from kchurn.engine.replay import marks
+from kchurn.engine.replay import landmarks
 from kchurn.engine.replay.route import Routes
 from kchurn.engine.replay.write_curve import WriteCurve
 from kchurn.model.events import ObjectSeen, Tick
-from kchurn.model.overview import FindingSpan, Mark, Overview
+from kchurn.model.overview import FindingSpan, Landmark, Overview
 from kchurn.model.settings import Selection
 from kchurn.sources.files import FileSource
 from kchurn.sources.recordings.listing import start_of
@@ -75,16 +75,16 @@ class Survey:
 
     def _make_overview(self) -> Overview:
         spans = self._spans + (self._log.spans if self._log else [])
-        found: list[Mark] = marks.findings(spans, self._start, self._end)
+        found: list[Landmark] = landmarks.findings(spans, self._start, self._end)
         is_over = self._played_seconds is None or not self._stretches
         if is_over or not self._is_narrowed:  # until then, the usual rate is not known
-            found += marks.peaks(self._writes, self._gaps, self._end)
+            found += landmarks.peaks(self._writes, self._gaps, self._end)
         share = None
         if not is_over:
             share = (self._played_seconds or 0) / max(sum(until - since for since, until in self._stretches), 1)
         return Overview(
             writes_per_second=tuple(writes / self._writes.step_seconds for writes in self._writes.steps),
-            marks=tuple(sorted(found, key=lambda mark: mark.time)),
+            landmarks=tuple(sorted(found, key=lambda landmark: landmark.time)),
             gaps=self._gaps,
             searched_share=share,
         )

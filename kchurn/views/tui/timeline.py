@@ -1,11 +1,11 @@
-"""The writes over the window, or over all of a recording; and under them a replay's position and marks."""
+"""The writes over the window, or over all of a recording; and under them a replay's position and landmarks."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from kchurn.model.overview import Mark, Overview
+from kchurn.model.overview import Landmark, Overview
 from kchurn.model.snapshot import Replay, Snapshot, Timeline, instant
 from kchurn.model.wording import duration, number
 from kchurn.views.styled import FAINT, NAME, SEVERITIES, text
@@ -18,9 +18,9 @@ TWO_LINES_FROM = 36
 LEFT_LABEL_WIDTH = len(" -2.5 minutes ")
 RIGHT_LABEL_WIDTH = len(" max 3,000/s")
 CELLS_A_STEP = 3  # at most, so that the first seconds do not fill the width
-NAMED_MARKS = 3  # of those at one moment
+NAMED_LANDMARKS = 3  # of those at one moment
 
-# Each kind of mark's sign and style. Where several share a cell, the first of these shows.
+# Each kind of landmark's sign and style. Where several share a cell, the first of these shows.
 _SIGNS = {
     "critical": ("✖", SEVERITIES["critical"]),
     "warning": ("▲", SEVERITIES["warning"]),
@@ -43,27 +43,32 @@ def lines(snapshot: Snapshot, width: int, height: int) -> Iterator[Text]:
         yield _track(replay, room)
 
 
-def next_marks(replay: Replay, direction: int) -> list[Mark]:
-    """The marks at the nearest marked moment after the position, or with a negative `direction` before it."""
-    marks = replay.overview.marks if replay.overview else ()
-    beyond = [mark.time for mark in marks if (mark.time - replay.position) * direction > 0]
+def next_landmarks(replay: Replay | None, direction: int) -> list[Landmark]:
+    """The landmarks at the nearest marked moment after the position, or with a negative `direction` before it."""
+    if not (replay and replay.overview):
+        return []
+    landmarks = replay.overview.landmarks
+    beyond = [landmark.time for landmark in landmarks if (landmark.time - replay.position) * direction > 0]
     if not beyond:
         return []
     nearest = min(beyond) if direction > 0 else max(beyond)
-    return [mark for mark in marks if mark.time == nearest]
+    return [landmark for landmark in landmarks if landmark.time == nearest]
 
 
-def describe(marks: Sequence[Mark]) -> str:
+def describe(landmarks: Sequence[Landmark]) -> str:
     """For example `03:10:20 peak: 410 writes a second`."""
-    titles = [f"peak: {mark.title}" if mark.kind == "peak" else f"{mark.kind} {mark.title}" for mark in marks]
-    if len(titles) > NAMED_MARKS:
-        titles[NAMED_MARKS:] = [f"and {len(titles) - NAMED_MARKS} more"]
-    return f"{instant(marks[0].time):%H:%M:%S} {'; '.join(titles)}"
+    titles = [
+        f"peak: {landmark.title}" if landmark.kind == "peak" else f"{landmark.kind} {landmark.title}"
+        for landmark in landmarks
+    ]
+    if len(titles) > NAMED_LANDMARKS:
+        titles[NAMED_LANDMARKS:] = [f"and {len(titles) - NAMED_LANDMARKS} more"]
+    return f"{instant(landmarks[0].time):%H:%M:%S} {'; '.join(titles)}"
 
 
-def why_no_mark(replay: Replay, direction: int) -> str:
-    if not replay.overview:
-        return "Only a recording has marks"
+def why_no_landmark(replay: Replay | None, direction: int) -> str:
+    if not (replay and replay.overview):
+        return "Only a recording has peaks and findings to jump to"
     sentence = f"No {'later' if direction > 0 else 'earlier'} peak or finding"
     if replay.overview.searched_share is not None:
         sentence += f" so far: {replay.overview.searched_share:.0%} has been searched"
@@ -74,7 +79,7 @@ def _whole_bars(replay: Replay, overview: Overview, *, room: int, rows: int) -> 
     heights = sparkline.resample(overview.writes_per_second, room, max)
     label = duration(replay.end - replay.start)
     if overview.searched_share is not None:
-        label = f"marking {overview.searched_share:.0%}"
+        label = f"search {overview.searched_share:.0%}"
     return _labelled(sparkline.bars(heights, rows), label, max(heights, default=0))
 
 
@@ -109,7 +114,7 @@ def _cell_of(time: float, replay: Replay, room: int) -> int:
 
 
 def _track(replay: Replay, room: int) -> Text:
-    """A click on a mark goes to the mark itself, and any other to that share of the recording."""
+    """A click on a landmark goes to the landmark itself, and any other to that share of the recording."""
     played = _cell_of(replay.position, replay, room)
     signs = [("━", "bold")] * played + [("─", FAINT)] * (room - played)
     actions = [f"seek_to({cell / (room - 1)})" for cell in range(room)]
@@ -117,10 +122,12 @@ def _track(replay: Replay, room: int) -> Text:
         for began, until in overview.gaps:
             for cell in range(_cell_of(began, replay, room), _cell_of(until, replay, room) + 1):
                 signs[cell] = _GAP
-        for mark in sorted(overview.marks, key=lambda mark: list(_SIGNS).index(mark.kind), reverse=True):
-            cell = _cell_of(mark.time, replay, room)
-            signs[cell] = _SIGNS[mark.kind]
-            actions[cell] = f"go_to({mark.time})"
+        for landmark in sorted(
+            overview.landmarks, key=lambda landmark: list(_SIGNS).index(landmark.kind), reverse=True
+        ):
+            cell = _cell_of(landmark.time, replay, room)
+            signs[cell] = _SIGNS[landmark.kind]
+            actions[cell] = f"go_to({landmark.time})"
     signs[played] = ("●", "bold")
     cells = (clickable(text(sign), action) for sign, action in zip(signs, actions, strict=True))
     state = f" {_state(replay)}".ljust(LEFT_LABEL_WIDTH)

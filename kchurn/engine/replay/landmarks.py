@@ -7,7 +7,7 @@ from statistics import median
 
 from kchurn.engine.replay.write_curve import WriteCurve
 from kchurn.model.findings import RANK
-from kchurn.model.overview import FindingSpan, Mark
+from kchurn.model.overview import FindingSpan, Landmark
 from kchurn.model.wording import number
 
 PEAK_FACTOR = 2  # times the usual rate
@@ -20,16 +20,16 @@ MOST_FINDINGS = 200
 FEW_FINDINGS = 20  # mere information is marked only up to this many, since a night has hundreds of rollouts
 
 
-def peaks(curve: WriteCurve, gaps: Sequence[tuple[float, float]], end: float) -> list[Mark]:
+def peaks(curve: WriteCurve, gaps: Sequence[tuple[float, float]], end: float) -> list[Landmark]:
     """Each is marked just after its highest step, so that the window then holds it."""
     recorded = [writes for index, writes in enumerate(curve.steps) if writes or not _in_gap(curve, index, gaps)]
     usual = median(recorded or [0])
     threshold = max(PEAK_FACTOR * usual, usual + PEAK_DEVIATIONS * math.sqrt(usual), usual + LEAST_PEAK_WRITES)
-    marks = []
+    landmarks = []
     for index in heapq.nlargest(MOST_PEAKS, _highest_of_each_burst(curve.steps, threshold), curve.steps.__getitem__):
         rate = number(curve.steps[index] / curve.step_seconds)
-        marks.append(Mark(min(curve.time_of(index + 1), end), "peak", f"{rate} writes a second"))
-    return marks
+        landmarks.append(Landmark(min(curve.time_of(index + 1), end), "peak", f"{rate} writes a second"))
+    return landmarks
 
 
 def _in_gap(curve: WriteCurve, index: int, gaps: Sequence[tuple[float, float]]) -> bool:
@@ -50,7 +50,7 @@ def _highest_of_each_burst(steps: list[int], threshold: float) -> Iterator[int]:
         yield max(burst, key=steps.__getitem__)
 
 
-def findings(spans: Iterable[FindingSpan], start: float, end: float) -> list[Mark]:
+def findings(spans: Iterable[FindingSpan], start: float, end: float) -> list[Landmark]:
     """Where each appears, returns or gets worse. The gravest are kept."""
     stood_until: dict[tuple[str, int], float] = {}  # by id and rank: when it was last at least that severe
     found = []
@@ -65,4 +65,4 @@ def findings(spans: Iterable[FindingSpan], start: float, end: float) -> list[Mar
     found.sort(key=lambda span: -RANK[span.severity])
     grave = sum(span.severity != "info" for span in found)
     kept = found[: min(max(grave, FEW_FINDINGS), MOST_FINDINGS)]
-    return [Mark(max(span.since, start), span.severity, span.title) for span in kept]
+    return [Landmark(max(span.since, start), span.severity, span.title) for span in kept]

@@ -1,0 +1,173 @@
+"""Seeking in recordings, and the landmarks on their timeline."""
+
+import contextlib
+import random
+
+import pytest
+
+from kchurn.engine.pipeline import Pipeline
+from kchurn.engine.replay import checkpoints, landmarks, route, survey
+from kchurn.engine.replay.player import Player
+from kchurn.engine.snapshot_builder import build_snapshot
+from kchurn.model.overview import FindingSpan
+from kchurn.model.query import Control, Query
+from kchurn.model.settings import Files, Selection, Settings
+from kchurn.sources.files import FileSource
+from kchurn.sources.recordings import segment
+from kchurn.sources.recordings.writer import Recorder
+from tests.support.nights import Recorded, churn, config_maps, counts_of
+from tests.support.screens import Replayed, screen
+from tests.support.simulation import START
+
+WINDOW_SECONDS = 30
+ROWS = Query(top=1000, report=False)
+FOR_EVER = 600
+BURST_AT = START + 100
+FIGHT_AT = START + 400
+
+
+@pytest.fixture(scope="module")
+def night(tmp_path_factory):
+    """Two runs with a gap between them: one has a burst, and the other a fight. `whole` is one file of the first."""
+    folder = tmp_path_factory.mktemp("night")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(segment, "FULL_EVENTS", 200)
+        first = Recorded(folder / "segments")
+        configs = config_maps(first, 60)
+        first.begin()
+        churn(first, configs, 100, 2)
+        churn(first, configs, 2, 40)
+        churn(first, configs, 100, 2)
+        first.stop()
+
+        second = Recorded(folder / "segments", seed=1)
+        second.start_at(START + 300)
+        fought, *configs = config_maps(second, 60)
+        second.begin()
+        churn(second, configs, 100, 2)
+        for turn in range(12):
+            second.patch(fought, {"data": {"n": str(turn % 2 + 1)}}, f"rival-{turn % 2}")
+            churn(second, configs, 1, 2)
+        churn(second, configs, 40, 2)
+        second.kill()
+    with contextlib.closing(Recorder(folder / "whole", force=False, max_bytes=None)) as recorder:
+        for event in first.events:
+            recorder.write(event)
+    return folder
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(route, "SMALL_WRITES", 0)
+    monkeypatch.setattr(route, "RESTORING_COST", 10)
+    monkeypatch.setattr(checkpoints, "LEAST_SPACING_WRITES", 50)
+    monkeypatch.setattr(survey, "WHOLE_WRITES", 0)
+
+
+def source_of(path, **settings):
+    return FileSource(Settings(files=Files(str(path)), window_seconds=WINDOW_SECONDS, **settings), print)
+
+
+def go(player, time):
+    player.control(Control("go", time))
+    assert player.catch_up(FOR_EVER)
+    return build_snapshot(player.pipeline, ROWS)
+
+
+def played(source, moments):
+    """The counts at each moment, from one plain pipeline that is given every event."""
+    pipeline = Pipeline(source.settings)
+    waiting = sorted(moments)
+    found = {}
+    for event in source.events():
+        while waiting and event.time > waiting[0]:
+            found[waiting.pop(0)] = counts_of(build_snapshot(pipeline, ROWS))
+        pipeline.feed(event)
+    return found | dict.fromkeys(waiting, counts_of(build_snapshot(pipeline, ROWS)))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("segments", {}), ("whole", {}), ("segments", {"selection": Selection(namespaces=("team-1",))})],
+)
+def test_a_jump_shows_the_counts_that_playing_to_that_moment_would(night, as_if_large, name, settings):
+    rng = random.Random(name)
+    source = source_of(night / name, **settings)
+    start, end = source.span
+    moments = [rng.uniform(start, end) for _ in range(24)] + [end, start + 1]
+    moments = [time for time in moments if not any(began < time < until for began, until in source.recording.gaps)]
+    expected = played(source, moments)
+    player = Player(source)
+    for index, time in enumerate(moments):
+        assert counts_of(go(player, time)) == expected[time]
+        if index == len(moments) // 2:  # from here on there are checkpoints, and a deeper pipeline has taken over
+            assert player.work_ahead(FOR_EVER)
+            assert counts_of(build_snapshot(player.pipeline, ROWS)) == expected[time]
+
+
+def test_a_fresh_start_says_so_until_the_time_before_it_has_been_played(night, as_if_large):
+    player = Player(source_of(night / "segments"))
+    assert "jump" in go(player, START + 180).coverage.notices
+    player.work_ahead(FOR_EVER)
+    assert "jump" not in build_snapshot(player.pipeline, ROWS).coverage.notices
+
+
+def test_a_gap_is_stated_for_as_long_as_it_is_in_the_window(night, as_if_large):
+    player = Player(source_of(night / "segments"))
+    found = [go(player, START + seconds) for seconds in (190, 290, 310, 400, 310, 290)]
+    assert ["gap" in one.coverage.notices for one in found] == [False, True, True, False, True, True]
+    assert found[1].totals.writes == found[-1].totals.writes == 0
+
+
+def test_a_checkpoint_holds_all_that_the_screen_shows(monkeypatch):
+    """This fails for state that cannot be pickled, or that a copy does not recognise."""
+    monkeypatch.setattr(route, "RESTORING_COST", 0)
+    monkeypatch.setattr(checkpoints, "LEAST_SPACING_WRITES", 500)
+    player = Player(FileSource(Settings(files=Files(demo=True)), lambda doing, share: None))
+    time = player.start + 0.9 * (player.end - player.start)
+    straight = go(player, time)
+    player.work_ahead(FOR_EVER)
+    go(player, player.end)
+    monkeypatch.delattr(route.Playhead, "counting_from")
+    assert go(player, time) == straight
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_the_overview_has_the_burst_the_fight_and_the_gap(night, request, large):
+    if large:
+        request.getfixturevalue("as_if_large")
+    player = Player(source_of(night / "segments"))
+    player.work_ahead(FOR_EVER)
+    overview = player.state.overview
+    [peak] = [one for one in overview.landmarks if one.kind == "peak"]
+    [fight] = [one for one in overview.landmarks if one.title.startswith("fight")]
+    assert 0 < peak.time - BURST_AT < 4 and 0 < fight.time - FIGHT_AT < 20
+    assert (len(overview.gaps), overview.searched_share) == (1, None)
+    assert "fight" in [finding.pattern for finding in go(player, fight.time).findings]
+
+
+def test_a_selection_has_only_its_own_writes_and_findings_on_the_timeline(night):
+    player = Player(source_of(night / "segments", selection=Selection(resources=("leases",))))
+    player.work_ahead(FOR_EVER)
+    overview = player.state.overview
+    assert overview.landmarks == () and 0 < max(overview.writes_per_second) <= 4
+
+
+def test_a_finding_is_marked_where_it_appears_worsens_or_returns():
+    stood = [("warning", 10, 100), ("warning", 100, 200), ("critical", 210, 300), ("warning", 310, 400)]
+    spans = [FindingSpan("id", severity, "fight", since, until) for severity, since, until in stood]
+    spans.append(FindingSpan("id", "warning", "fight", 2000, 2100))
+    assert sorted(one.time for one in landmarks.findings(spans, 0, 3000)) == [10, 210, 2000]
+
+
+async def test_the_brackets_jump_between_landmarks_and_say_what_is_there(night):
+    replayed = Replayed(recording=str(night / "segments"))
+    times = sorted({one.time for one in replayed.player.state.overview.landmarks})
+    async with screen(replayed, (80, 24), messages=True) as driver:
+        assert all(sign in driver.line("●") for sign in "◆╌")
+        visited = []
+        for key in ["right_square_bracket"] * 2 + ["left_square_bracket"] * 2:
+            await driver.press(key)
+            visited.append(replayed.player.state.position)
+        assert visited == [times[0], times[1], times[0], times[0]]
+        await driver.wait_for("No earlier peak or finding")
