@@ -43,7 +43,7 @@ def run(given: Given) -> None:
         raise WrongUsage("--record names no folder.")
     logs.configure(settings, may_use_stderr=True)
     collect_garbage_less_often()
-    query = structs.replace(query_from(given), report=False)
+    query = structs.replace(query_from(given), report=False, with_contents=True)
     login = log_in(settings)
     assert login
     source = open_source(settings, login, announce=console.say)

@@ -163,7 +163,7 @@ def test_a_copy_whose_last_segment_ends_at_any_byte_is_not_damaged(tmp_path):
     last = segments(tmp_path)[-1]
     content = last.read_bytes()
     writes = []
-    for size_bytes in [0, *range(200, len(content), len(content) // 12), len(content) - 1]:
+    for size_bytes in [0, 50, *range(200, len(content), len(content) // 12), len(content) - 1]:
         last.write_bytes(content[:size_bytes])
         found = read(tmp_path, query=Query(top=0))
         assert found.coverage.complete and set(found.coverage.notices) <= {"unfinished"}
@@ -262,7 +262,7 @@ def test_different_clusters_and_overlapping_files_are_refused_by_name(tmp_path):
     with pytest.raises(WrongUsage, match=r"one/kchurn-.* and .*two/kchurn-.* different clusters"):
         read(tmp_path / "one", tmp_path / "two")
     save(tmp_path / "same", sim.events)
-    with pytest.raises(WrongUsage, match=r"same overlap from"):
+    with pytest.raises(WrongUsage, match=r"same and .*one/kchurn-.* overlap from"):
         read(tmp_path / "one", tmp_path / "same")
     save(tmp_path / "other", [structs.replace(sim.events[0], context="other"), *sim.events[1:]])
     with pytest.raises(WrongUsage, match=r"other \(context other\) are recordings of different clusters"):

@@ -9,6 +9,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+import zstandard
+
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.snapshot import instant
 from kchurn.model.wording import size
@@ -17,6 +19,7 @@ from kchurn.sources.recordings.reader import NotARecording, Recording
 
 SEGMENT_NAME = re.compile(r"kchurn-(?P<start>\d{8}T\d{6}Z)-(?P<run>[0-9a-f]{8})-(?P<number>\d{6,})\.kchurn")
 LOCK_NAME = ".lock"
+HEADER_BYTES = 250  # a segment's takes about 170
 BLOCK_BYTES = 4096  # files take whole blocks, and `du` counts those
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -31,6 +34,15 @@ class Stored(NamedTuple):
 
     size_bytes: int
     start: float | None
+
+
+def is_barely_begun(path: Path) -> bool:
+    """Whether it is a segment that does not have all of its header yet."""
+    if not SEGMENT_NAME.fullmatch(path.name):
+        return False
+    with path.open("rb") as file:
+        content = file.read(HEADER_BYTES)
+    return len(content) < HEADER_BYTES and zstandard.FRAME_HEADER.startswith(content[: len(zstandard.FRAME_HEADER)])
 
 
 def on_disk(size_bytes: int) -> int:
@@ -154,8 +166,7 @@ class Folder:
         try:
             recording = Recording(path)
         except NotARecording:
-            was_only_created = not path.stat().st_size
-            return Stored(0, None) if was_only_created else None
+            return Stored(on_disk(path.stat().st_size), None) if is_barely_begun(path) else None
         except CannotObserve:
             return None
         segment = recording.header.segment

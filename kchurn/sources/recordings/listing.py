@@ -9,7 +9,7 @@ from pathlib import Path
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.snapshot import instant
 from kchurn.model.wording import listing
-from kchurn.sources.recordings.folder import SEGMENT_NAME
+from kchurn.sources.recordings.folder import is_barely_begun
 from kchurn.sources.recordings.reader import Deleted, NotARecording, Recording
 
 OVERLAP_SECONDS = 0.001  # cuts that meet at one moment may differ by its rounding
@@ -59,8 +59,7 @@ class Listing:
                 try:
                     yield Recording(path)
                 except NotARecording:
-                    has_just_been_made = SEGMENT_NAME.fullmatch(path.name) and not path.stat().st_size
-                    if not has_just_been_made:
+                    if not is_barely_begun(path):
                         self.left_out.append(f"{path.name} (not a recording)")
 
     def _counting(self, recordings: list[Recording]) -> Iterator[Recording]:

@@ -66,7 +66,7 @@ class SegmentWriter:
         stream = self._state_stream
         data = b""
         if not self._state_events_written:
-            data = stream.compress(self._header)
+            data = stream.compress(self._header) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
         written = 0
         for event in islice(self._state_events, STATE_SLICE_EVENTS):
             data += stream.compress(event_line(event, self._version))
