@@ -62,7 +62,12 @@ class Watching:
         await self._source.run(self.pipeline.feed, stop=asyncio.Event())
 
     def control(self, control: Control) -> None:
-        self._source.control(control)
+        if control.verb == "mark":
+            self.pipeline.mark_before(self.pipeline.counts.now)
+        elif control.verb == "unmark":
+            self.pipeline.mark_before(None)
+        else:
+            self._source.control(control)
 
     def status(self) -> SourceStatus:
         return self._source.status()

@@ -112,6 +112,16 @@ def test_a_fresh_start_says_so_until_the_time_before_it_has_been_played(night, a
     assert "jump" not in build_snapshot(player.pipeline, ROWS).coverage.notices
 
 
+def test_the_users_mark_survives_a_jump_that_does_not_pass_it(night, as_if_large):
+    player = Player(source_of(night / "segments"))
+    go(player, START + 50)
+    player.control(Control("mark"))
+    marked_at = player.pipeline.marked_at
+    go(player, START + 180)
+    player.work_ahead(FOR_EVER)
+    assert player.pipeline.counts.marked_at == marked_at > START
+
+
 def test_a_gap_is_stated_for_as_long_as_it_is_in_the_window(night, as_if_large):
     player = Player(source_of(night / "segments"))
     found = [go(player, START + seconds) for seconds in (190, 290, 310, 400, 310, 290)]

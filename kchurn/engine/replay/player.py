@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kchurn.engine.findings_log import LOOK_SECONDS
 from kchurn.engine.pipeline import Pipeline
-from kchurn.engine.replay.playhead import Playhead
+from kchurn.engine.replay.playhead import QUIET_SECONDS, Playhead, window_of
 from kchurn.engine.replay.route import Routes
 from kchurn.engine.replay.survey import Survey
 from kchurn.model.events import Tick
@@ -84,6 +84,9 @@ class Player:
             case "reset":
                 self._playhead.reset()
                 self._deepening = iter(())
+            case "mark" | "unmark":
+                self.pipeline.mark_before(self.pipeline.counts.now if control.verb == "mark" else None)
+                self._deepening = self._deepen()  # one that has passed this moment would lack the mark
             case "speed":
                 self.speed = min(max(self.speed * control.amount, SLOWEST_SPEED), FASTEST_SPEED)
             case "seek":
@@ -135,8 +138,9 @@ class Player:
     def _seeking(self) -> Iterator[None]:
         goal = self._goal
         routes = self._routes
-        self._take_over(routes.quickest(goal, self._playhead))
-        playhead = self._playhead
+        playhead = routes.quickest(goal, self._playhead)
+        self._pass_mark_to(playhead)
+        self._playhead = playhead
         self._seek_from = playhead.position
         is_long = routes.writes.between(playhead.position, goal) > LONG_SEEK_WRITES
         rules_seconds = routes.rules_seconds((goal - playhead.position) / RULE_RUNS_A_SEEK)
@@ -156,27 +160,36 @@ class Player:
             playhead.run_rules()
 
     def _deepen(self) -> Iterator[None]:
-        """After a fresh start, plays the hour before it too, and then takes over."""
+        """Plays what a jump left out, and then takes over: the hour before it, and the moment that the user marked."""
         wanted_since = max(self._goal - DEEP_SECONDS, self.start)
-        if self._playhead.since <= wanted_since or self._playhead.was_reset:
+        latest_start = self._goal
+        lacks_mark = False
+        if (marked_at := self.pipeline.marked_at) and marked_at <= self._goal:
+            wanted_since = max(min(wanted_since, marked_at - window_of(self._source)), self.start)
+            latest_start = marked_at - QUIET_SECONDS
+            lacks_mark = self.pipeline.counts.marked_at is None
+        is_deep = self._playhead.since <= wanted_since
+        if self._playhead.was_reset or (is_deep and not lacks_mark):
             return
         routes = self._routes
-        checkpoint = routes.checkpoints.before(self._goal, counting_by=wanted_since)
+        checkpoint = routes.checkpoints.before(latest_start, counting_by=wanted_since)
         if checkpoint and checkpoint.position >= wanted_since:
             playhead = routes.checkpoints.restore(checkpoint)
         else:
             playhead = routes.counting_by(wanted_since)
+        self._pass_mark_to(playhead)
         reached = None
         while reached != self._goal:  # playing moves it
             reached = self._goal
-            for _ in playhead.play(reached, rules_seconds=LOOK_SECONDS):
+            for _ in playhead.play(reached, rules_seconds=routes.rules_seconds(LOOK_SECONDS)):
                 yield
         playhead.run_rules()
-        self._take_over(playhead)
+        self._playhead = playhead
         self._settling = self._settle(playhead)
 
-    def _take_over(self, playhead: Playhead) -> None:
-        self._playhead = playhead
+    def _pass_mark_to(self, playhead: Playhead) -> None:
+        if playhead.pipeline.marked_at != self.pipeline.marked_at:
+            playhead.pipeline.mark_before(self.pipeline.marked_at)
 
 
 def _run(work: Iterator[object], seconds: float) -> bool:
