@@ -142,3 +142,10 @@ def test_a_slow_request_says_how_long_it_queued(wait, seconds, quote_code):
     event = logged(0, "get", "pods", "p", code=quote_code(200), lasts=70)[-1]
     event["annotations"] = {"apiserver.latency.k8s.io/apf-queue-wait": wait}
     assert joined([event])[0].queued_seconds == seconds
+
+
+def test_a_watchs_selector_is_found_among_what_differs_each_time():
+    watch = request(
+        "watch", "pods", query="resourceVersion=7&fieldSelector=a%3Db&timeout=5m&labelSelector=c&watch=true"
+    )
+    assert (watch.selector, watch.continued) == ("c,a=b", False)

@@ -16,8 +16,9 @@ UNAUTHORIZED = 401
 TOO_MANY_REQUESTS = 429
 QUEUE_WAIT = "apiserver.latency.k8s.io/apf-queue-wait"  # an annotation
 
+FIRST_STAGE = "RequestReceived"
 # How many stages may still follow. Any other stage is the last.
-STAGES_LEFT: dict[str | None, int] = {"RequestReceived": 2, "ResponseStarted": 1}
+STAGES_LEFT: dict[str | None, int] = {FIRST_STAGE: 2, "ResponseStarted": 1}
 WRITE_VERBS = frozenset({"create", "update", "patch", "delete", "deletecollection"})
 LONG_RUNNING = frozenset({"exec", "attach", "portforward", "proxy", "log"})  # subresources
 

@@ -12,6 +12,7 @@ from kchurn.sources.audit.native import CREATED, FIRST_FAILURE, LONG_RUNNING
 READ_VERBS = frozenset({"get", "list", "watch"})
 
 _LATER_PAGE = "continue=1"
+_NARROWING = ("labelSelector=", "fieldSelector=", "continue=")
 _ACTIONS: dict[tuple[str, str | None], Action] = {
     ("create", None): "create",
     ("create", "binding"): "update",
@@ -61,7 +62,8 @@ def selector_in(uri: str) -> tuple[str | None, str]:
     query = uri.partition("?")[2]
     if "Selector=" not in query and "continue=" not in query:
         return None, ""
-    parameters = _parameters(query)
+    # Every watch has its own version and timeout, so with those in it no query would be found in the cache.
+    parameters = _parameters("&".join([part for part in query.split("&") if part.startswith(_NARROWING)]))
     selectors = [parameters[name] for name in ("labelSelector", "fieldSelector") if name in parameters]
     return ",".join(selectors) or None, _LATER_PAGE if "continue" in parameters else ""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Final, Generic, TypeVar
 
 import durationpy
-from msgspec import DecodeError, Raw, Struct, json, msgpack
+from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
 
 from kchurn.kube.documents import Document
 from kchurn.model.memo import Memo
@@ -141,17 +141,13 @@ class Rows:
                 server_seconds = (event.stage_time - event.received).total_seconds()
                 if server_seconds < 0.0:  # the server's clock was set back
                     server_seconds = None
-                elif server_seconds >= SLOW_SECONDS:
-                    extras = Extras(queued_seconds=_queued_seconds(event))
             if selector or event.response_object or code == TOO_MANY_REQUESTS:
-                extras = extras or Extras()
-                extras.selector = selector
-                extras.shed = code == TOO_MANY_REQUESTS and _was_shed(event)
-                if stored := self._stored(event.response_object, operation):
-                    name = name or stored.text("name")
-                    extras.stored_version = stored.text("resourceVersion")
-                    if self._digest or operation.resource != SECRETS:
-                        extras.body = stored.body
+                stored = self._stored(event.response_object, operation)
+                if stored and not name:
+                    name = stored.text("name")
+                extras = self._extras(event, operation, selector, stored)
+            if server_seconds and server_seconds >= SLOW_SECONDS:
+                extras = structs.replace(extras or _NO_EXTRAS, queued_seconds=_queued_seconds(event))
             client = client_entries[event.user, event.impersonated_user, event.user_agent, event.addresses]
             time = event.received.timestamp()
             rows.append(
@@ -224,6 +220,14 @@ class Rows:
         verb, path, code = asked
         operation = Operation(verb, "/" + path.lstrip("/"), code=code, long_running=verb == "watch")
         return operation, self.operations.entry_for(operation)
+
+    def _extras(self, event: AuditEvent, operation: Operation, selector: str | None, stored: Document | None) -> Extras:
+        extras = Extras(selector, shed=operation.code == TOO_MANY_REQUESTS and _was_shed(event))
+        if stored:
+            extras.stored_version = stored.text("resourceVersion")
+            if self._digest or operation.resource != SECRETS:
+                extras.body = stored.body
+        return extras
 
     def _stored(self, response: Raw, operation: Operation) -> Document | None:
         """The object as the server stored it, if that is what the response holds."""

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from kchurn.model.requests import Request
 from kchurn.sources.audit.copies import MAX_COPIES, Copies
-from kchurn.sources.audit.native import FIRST_YEAR, LAST_YEAR, STAGES_LEFT, WRITE_VERBS, AuditEvent
+from kchurn.sources.audit.native import FIRST_STAGE, FIRST_YEAR, LAST_YEAR, WRITE_VERBS, AuditEvent
 from kchurn.sources.audit.rows import AUDIT_ID, IDENTITY_FIELDS, OPERATION, STAGES_TO_COME, TIME, Row, Rows
 from kchurn.sources.audit.spool import Spool
 from kchurn.sources.digests import Digester
@@ -44,8 +44,7 @@ class LoggedRequests:
     def add(self, events: list[AuditEvent], size_bytes: int) -> None:
         """Events become rows at once, while they are still in the processor's cache."""
         run = self._run
-        events = _without_answered_stages(events)
-        run.add(self._rows.pack(events, self._runs))
+        run.add(self._rows.pack(_without_answered_stages(events), self._runs))
         run.note_watches([event for event in events if event.verb == "watch"])
         run.size_bytes += size_bytes
         if run.size_bytes > RUN_BYTES or len(run) > RUN_REQUESTS:
@@ -145,19 +144,18 @@ def _later_stage(held: Row, row: Row) -> Row:
 
 
 def _without_answered_stages(events: list[AuditEvent]) -> list[AuditEvent]:
-    """Most first stages have their last close behind them, and need no row. A watch's says when it showed."""
-    last_stages = {event.id: event for event in events if event.stage not in STAGES_LEFT}
-    if len(last_stages) == len(events):  # the audit policy omits first stages
+    """Most first stages have a later one close behind them, and need no row."""
+    answers = {event.id: event for event in events if event.stage != FIRST_STAGE}
+    if len(answers) == len(events):  # the audit policy omits first stages
         return events
     return [
         event
         for event in events
-        if event.stage not in STAGES_LEFT
-        or event.verb == "watch"
-        or not (last := last_stages.get(event.id))
-        or last.received != event.received
-        or last.uri != event.uri
-        or last.verb != event.verb
+        if event.stage != FIRST_STAGE
+        or not (answer := answers.get(event.id))
+        or answer.received != event.received
+        or answer.uri != event.uri
+        or answer.verb != event.verb
     ]
 
 

@@ -10,8 +10,6 @@ import tarfile
 from collections.abc import Iterator
 from typing import Any
 
-from xopen import xopen
-
 from kchurn.model.errors import CannotObserve
 from kchurn.sources import lines
 
@@ -95,9 +93,13 @@ class LogFile:
 
 def _decompressor(content: io.BufferedReader) -> Any:
     """`content` itself if it is not compressed. It has no name, so xopen goes by its bytes."""
+    if content.peek().startswith(b"{"):
+        return content  # and start-up is spared the import of every decompressor
     if content.peek().startswith(GZIP_MARK):
         # xopen's gzip reader drops the last of what it decompressed when a file is cut off or ends in junk.
         return gzip.GzipFile(fileobj=content)
+    from xopen import xopen
+
     return xopen(content, "rb", threads=0)
 
 
