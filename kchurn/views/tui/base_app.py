@@ -27,7 +27,7 @@ LONGEST_WAIT_SECONDS = 1  # for rows, by a key that acts on one; past it, the ke
 
 
 class BaseApp(App[None]):
-    """All but the actions, which `ChurnApp` adds."""
+    """All but the actions, which are in `actions`."""
 
     TITLE = "kchurn"
     AUTO_FOCUS = None

@@ -74,7 +74,7 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
         ),
         Pair(
             "m M",
-            "Net change from it; undo",
+            "Net change from it; clear",
             Key("m", "m", "mark_change", "Show the net change from this change"),
             Key("M", "M", "unmark_change", "Show the net change from the first version"),
         ),
@@ -122,7 +122,7 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
         ),
         Pair(
             "] [",
-            "Next, last peak/finding",
+            "Next, previous peak",
             Key("right_square_bracket", "]", "jump(1)", "Jump to the next peak or finding"),
             Key("left_square_bracket", "[", "jump(-1)", "Jump to the previous peak or finding"),
         ),
@@ -142,10 +142,18 @@ SECTIONS: dict[str, Sequence[Key | Pair]] = {
         ),
     ],
     "kchurn": [
-        Key("t", "t", "switch_theme", "Light or dark"),
-        Key("ctrl+p", "^p", "command_palette", "Command palette"),
-        Key("question_mark", "?", "help", "Help"),
-        Key("q,ctrl+c", "q ^c", "quit", "Quit"),
+        Pair(
+            "t ^p",
+            "Light or dark; commands",
+            Key("t", "t", "switch_theme", "Light or dark"),
+            Key("ctrl+p", "^p", "command_palette", "Command palette"),
+        ),
+        Pair(
+            "? q",
+            "Help; quit",
+            Key("question_mark", "?", "help", "Help"),
+            Key("q,ctrl+c", "q ^c", "quit", "Quit"),
+        ),
     ],
 }
 ALL = [key for entries in SECTIONS.values() for entry in entries for key in _each_key(entry)]
