@@ -218,21 +218,26 @@ class Ranking:
         by = self._query.group_by
         parts: defaultdict[str, list[Part]] = defaultdict(list)
         members: Counter[str] = Counter()
+        now: defaultdict[str, float] = defaultdict(float)
+        before: defaultdict[str, float] = defaultdict(float)
         unexpected: set[str] = set()
         for ranked in self.matched:
-            for key, own in self._shapes_by_group(by, ranked.row).items():
+            by_group = self._shapes_by_group(by, ranked.row)
+            is_split = len(by_group) > 1 and not self._query.report
+            for key, own in by_group.items():
                 parts[key].append((ranked.row, own))
+                now[key] += self.rates.now(ranked.row, own) if is_split else ranked.per_minute
+                if ranked.before_per_minute:
+                    before[key] += self.rates.before(ranked.row, own)
                 members[key] += ranked.row.folded or 1
                 if not ranked.expected:
                     unexpected.add(key)
         shapes = {key: [pair for _, own in group for pair in own] for key, group in parts.items()}
-        rates = {} if self._query.report else {key: self.rates.of(group) for key, group in parts.items()}
 
         def order(key: str) -> tuple[bool, float, int, str]:
             writes = sum(counted.count for _, counted in shapes[key])
             size_bytes = sum(counted.size_bytes for _, counted in shapes[key])
-            rate = rates.get(key) or Rate()
-            score, tie = self._score(writes, size_bytes, rate.per_minute, rate.before_per_minute or 0)
+            score, tie = self._score(writes, size_bytes, now[key], before[key])
             return key not in unexpected, -score, -tie, key
 
         return [
@@ -240,7 +245,7 @@ class Ranking:
                 key=key,
                 object_count=members[key],
                 expected=key not in unexpected,
-                rate=rates.get(key),
+                rate=None if self._query.report else self.rates.summed(parts[key], now[key], before[key]),
                 **counters(self._counts, shapes[key], for_screen=not self._query.report),
             )
             for key in self._top(list(shapes), order, lambda key: key)

@@ -47,12 +47,16 @@ class Rates:
         paced = sum(pace.before_per_minute for pace in _paces(row, shapes))
         return min(whole, paced + whole * _unpaced_share(row, shapes))
 
-    def of(self, parts: Sequence[Part]) -> Rate:
-        rate = sum(self.now(row, shapes) for row, shapes in parts)
-        before = None
-        if self._counts.marked_at is not None:
-            before = sum(self.before(row, shapes) for row, shapes in parts)
-        return Rate(rate, before, None if rate else self._stopped_seconds(parts))
+    def of(self, row: ObjectCounts, shapes: ShapeCounts) -> Rate:
+        return self.summed([(row, shapes)], self.now(row, shapes), self.before(row, shapes))
+
+    def summed(self, parts: Sequence[Part], now: float, before: float) -> Rate:
+        """For parts whose rates have been added up already."""
+        return Rate(
+            per_minute=now,
+            before_per_minute=None if self._counts.marked_at is None else before,
+            stopped_seconds=None if now else self._stopped_seconds(parts),
+        )
 
     def _stopped_seconds(self, parts: Sequence[Part]) -> float | None:
         """Silence proves nothing while a watch is down."""

@@ -67,7 +67,7 @@ class RowBuilder:
             activity=_activity(self._pipeline, key, citing),
             about=_about(evidence, ranked.row),
             net_change=self._reported_net_change(key),
-            rate=self._ranking.rates.of([(ranked.row, shapes)]) if self._for_screen else None,
+            rate=self._ranking.rates.of(ranked.row, shapes) if self._for_screen else None,
             **figures,
         )
 

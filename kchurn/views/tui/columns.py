@@ -22,7 +22,7 @@ class Column:
     _: KW_ONLY
     least: int
     most: int = 0  # the width that it could use, if that is more than its least
-    from_width: int = 0  # of the terminal, below which it is left out
+    from_width: int = 0  # of the terminal, below which it is left out. It also gives way if the others need its room
     right: bool = False
     sort: RowSort | RequestSort | None = None  # what a click on its title sorts by
 
@@ -42,10 +42,15 @@ class Fitted:
     def __init__(self, columns: Sequence[Column], width: int) -> None:
         self._gap = 2 if width >= ROOMY_WIDTH else 1
         shown = [column for column in columns if width >= column.from_width]
-        needed = CURSOR_WIDTH + sum(column.least for column in shown) + self._gap * (len(shown) - 1)
-        spare = max(width - needed, 0)
+        optional = sorted((column for column in shown if column.from_width), key=lambda column: column.from_width)
+        while optional and self._needed(shown) > width:
+            shown.remove(optional.pop())
+        spare = max(width - self._needed(shown), 0)
         share = min(spare / max(sum(column.stretch for column in shown), 1), 1)
         self._widths = [(column, column.least + int(column.stretch * share)) for column in shown]
+
+    def _needed(self, columns: Sequence[Column]) -> int:
+        return CURSOR_WIDTH + sum(column.least for column in columns) + self._gap * (len(columns) - 1)
 
     def line(self, content: Callable[[Column, int], Text]) -> Text:
         cells = []

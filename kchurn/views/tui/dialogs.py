@@ -19,7 +19,8 @@ MOST_HELP_COLUMNS = 4
 HELP_FRAME_WIDTH = 4  # its border, padding and scroll bar
 
 _LEGEND = (
-    "/MIN is writes a minute over the window. annotation-only (annot): nothing but annotations changed. "
+    "/MIN is writes a minute now, and TOTAL the writes in the window. stopped: quiet for well past its own period. "
+    "annotation-only (annot): nothing but annotations changed. "
     "bookkeeping: only managedFields or a version moved. not compared: there was no earlier version to compare "
     "with. ↳ marks an object that only follows another. Times are UTC. Hold Shift to select text with the mouse."
 )
@@ -49,13 +50,15 @@ class Help(ModalScreen[None]):
 
 
 def _key_lines(width: int) -> Iterator[Text]:
-    """The sections, dealt out over as many columns as fit."""
+    """The sections in their order, over as many columns as fit."""
     fitting = min(width // HELP_COLUMN_WIDTH, MOST_HELP_COLUMNS)
     columns: list[list[Text]] = [[] for _ in range(max(fitting, 1))]
+    all_lines = sum(1 + len(section_keys) for section_keys in keys.SECTIONS.values())
     for section, section_keys in keys.SECTIONS.items():
-        shortest = min(columns, key=len)
-        shortest.append(text((section, "bold")))
-        shortest += (text((f" {key.shown:<10}", "bold cyan"), key.meaning) for key in section_keys)
+        middle = sum(map(len, columns)) + len(section_keys) // 2
+        column = columns[middle * len(columns) // all_lines]
+        column.append(text((section, "bold")))
+        column += (text((f" {key.shown:<10}", "bold cyan"), key.meaning) for key in section_keys)
     for cells in zip_longest(*columns, fillvalue=Text()):
         line = text(*(text(cell, " " * (HELP_COLUMN_WIDTH - cell.cell_len)) for cell in cells))
         line.rstrip()

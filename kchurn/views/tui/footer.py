@@ -18,10 +18,10 @@ _OBJECT_HINTS = {
     "leave": "back",
     "next_tab(1)": "next tab",
     "step(1)": "older",
-    "step(-1)": "newer",
     "mark_change": "mark",
     "copy": "copy diff",
     "copy_command": "kubectl",
+    "step(-1)": "newer",
     "ignore": "ignore field",
     "same_writer": "same writer",
 }
@@ -49,8 +49,13 @@ def _wanted(session: Session, has_moved: bool) -> Hints:
         return _ENLARGED_HINTS
     view = view_at(session.place)
     top = {"top": "top"} if has_moved else {}
-    replay = _REPLAY_HINTS if session.replay else {}
-    return top | view.hints | replay | view.spare_hints
+    replay = session.replay
+    if not replay:
+        return top | view.hints | view.spare_hints
+    # In a recording the first task is to find the moment.
+    jump = {"jump(1)": "next peak"} if replay.overview and view.is_ranked else {}
+    play = {"pause": "pause" if replay.playing else "play"}
+    return top | jump | view.hints | play | _REPLAY_HINTS | view.spare_hints
 
 
 @cache

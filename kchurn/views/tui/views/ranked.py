@@ -123,11 +123,11 @@ class RankedView(View[RankedT]):
     is_ranked = True
     hints: ClassVar[Hints] = {
         "prompt('/')": "filter",
-        "sort": "sort",
-        "group": "group",
         "open": "open",
         "mark_before": "before",
         "pause": "pause",
+        "group": "group",
+        "sort": "sort",
     }
     spare_hints: ClassVar[Hints] = {
         "next_tab(1)": "pane",
