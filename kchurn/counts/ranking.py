@@ -17,7 +17,7 @@ from kchurn.model.identities import either
 from kchurn.model.paths import spell
 from kchurn.model.present import Mark, Present, Rate
 from kchurn.model.query import GroupBy, Query
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import EVENTS, ObjectKey
 from kchurn.model.snapshot import Group, instant
 
 EXPECTED_SHARE = 0.8  # of a row's writes: a late renewal or a first sighting does not make a Lease news
@@ -140,11 +140,12 @@ class Ranking:
         return Present(rate, self._expected_per_minute, stopped_seconds, mark)
 
     def _fell_most(self) -> tuple[str, Rate] | None:
-        """Only a row with a rhythm: any other falls as its few writes grow old."""
+        """Only a row with a rhythm, as any other falls when its few writes grow old. Events only tell of others."""
         fallen = [
             ranked
             for ranked in self.matched
             if ranked.per_minute < FALLEN_SHARE * ranked.before_per_minute
+            and ranked.row.key.resource != EVENTS
             and (pace := ranked.row.pace)
             and pace.has_rhythm
         ]

@@ -9,6 +9,7 @@ from kchurn.model.query import Query
 from kchurn.model.wording import UNPRINTABLE
 from kchurn.views.tui import keys
 from kchurn.views.tui.app import ChurnApp
+from kchurn.views.tui.views import VIEWS as ALL_VIEWS
 from tests.support.hostile import hostile_fight
 from tests.support.objects import make
 from tests.support.screens import Replayed, Shop, Simulated, rows, screen
@@ -257,6 +258,17 @@ async def test_commands_narrow_to_a_resource_and_a_namespace_as_in_k9s(demo):
         assert "FINDING" in driver.text
 
 
+@pytest.mark.parametrize("width", [80, 100, 120])
+async def test_the_bar_the_columns_and_the_footer_of_every_view_fit(demo, width):
+    async with screen(demo, (width, 24)) as driver:
+        for digit in range(1, len(ALL_VIEWS) + 1):
+            await driver.press(str(digit))
+            lines = driver.text.splitlines()
+            bar = lines.index(driver.line("1 Objects"))
+            assert all(view.title in lines[bar] for view in ALL_VIEWS.values())
+            assert "…" not in lines[bar] + lines[bar + 1] and lines[-1].endswith("q quit")
+
+
 async def test_a_long_pane_scrolls_to_its_end_and_back():
     shop = Shop()
     shop.sim.patch(shop.configs["one"], {"data": {f"key{number:03}": "v" for number in range(400)}}, "one-writer")
@@ -307,13 +319,16 @@ VIEWS = {
     "changes-80": ((80, 24), "slash o r d e r s enter enter n"),
     "fields-120": ((120, 30), "slash d e p l o y m enter enter tab"),
     "writers-120": ((120, 30), "slash d e p l o y m enter enter tab tab"),
-    "cost-100": ((100, 30), "slash P a t r enter enter left left"),
+    "cost-100": ((100, 30), "slash P a t r enter enter left left left"),
     "bytes-80": ((80, 24), "s"),
+    "yaml-80": ((80, 24), "enter left"),
+    "net-80": ((80, 24), "enter left left"),
     "findings-80": ((80, 24), "f"),
     "groups-120": ((120, 30), "g g g g g"),
     "requests-80": ((80, 24), "3"),
     "clients-120": ((120, 30), "4"),
     "coverage-100": ((100, 30), "5"),
+    "storage-80": ((80, 24), "6"),
     "help-80": ((80, 24), "question_mark"),
 }
 

@@ -19,7 +19,7 @@ _OBJECT_HINTS = {
     "next_tab(1)": "next tab",
     "step(1)": "older",
     "mark_change": "mark",
-    "copy": "copy diff",
+    "copy": "copy",
     "copy_command": "kubectl",
     "step(-1)": "newer",
     "ignore": "ignore field",

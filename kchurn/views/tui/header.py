@@ -96,7 +96,8 @@ def _bar(labels: Mapping[str, str], open_view: str, *, padding: str) -> Text:
     bar = Text()
     for digit, (name, label) in enumerate(labels.items(), 1):
         style = "bold reverse" if name == open_view else FAINT
-        words = text((f"{padding}{digit} {label}{padding}", style))
+        digit_style = style if name == open_view else "bold"
+        words = text((f"{padding}{digit}", digit_style), (f" {label}{padding}", style))
         bar = text(bar, "" if padding else " ", clickable(words, f"view('{name}')"))
     return bar
 

@@ -10,6 +10,7 @@ from kchurn.views.styled import FAINT, text
 
 STOPPED = "green"
 NOTABLE_FACTOR = 2  # between a rate and the one before; less may be noise
+NOTABLE_PER_MINUTE = 10  # a rise to less may be any new pod
 
 # Each unit, its seconds, and the amount from which the next unit is used.
 _BRIEF_UNITS = (("s", 1, 120), ("m", 60, 120), ("h", 3600, 48))
@@ -29,7 +30,7 @@ def after(rate: Rate) -> Text:
     style = "bold"
     if before is not None and rate.per_minute * NOTABLE_FACTOR < before:
         style = f"bold {STOPPED}"
-    elif before is not None and rate.per_minute > before * NOTABLE_FACTOR:
+    elif before is not None and rate.per_minute > max(before * NOTABLE_FACTOR, NOTABLE_PER_MINUTE):
         style = "bold yellow"
     return text((number(rate.per_minute), style))
 

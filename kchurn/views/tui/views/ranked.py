@@ -171,7 +171,9 @@ def _notes(snapshot: Snapshot, session: Session, *, has_rows: bool) -> list[Text
         what = "writes but expected or hidden ones" if totals.writes else "writes"
         notes.append(note(phrases.nothing_seen(what, snapshot.looked_seconds)))
     if session.folded and totals.expected:
-        rate = number(snapshot.present.expected_per_minute)
+        rate = number(snapshot.present.expected_per_minute).rjust(_RATE.least)
+        if snapshot.present.mark:
+            rate = " " * (_BEFORE.least + 1) + rate
         folded = count(totals.expected_objects, "expected heartbeat")
-        notes.append(clickable(text((f" {rate:>5}  {folded} (e to show)", FAINT)), "unfold"))
+        notes.append(clickable(text((f" {rate}  {folded} (e to show)", FAINT)), "unfold"))
     return notes
