@@ -9,6 +9,7 @@ from kchurn.evidence.event_sources import EventSources
 from kchurn.evidence.lifecycles import Lifecycles
 from kchurn.evidence.object_history import Histories
 from kchurn.evidence.owners import Owners
+from kchurn.evidence.sampled_gets import SampledGets
 from kchurn.evidence.sampled_load import SampledLoad
 from kchurn.evidence.server_metrics import ServerMetrics
 from kchurn.evidence.service_routing import ServiceRouting
@@ -45,6 +46,7 @@ class Evidence:
     metrics: ServerMetrics
     storage: StorageHistory
     sampled: SampledLoad
+    sampled_gets: SampledGets
 
     def describe(self, key: ObjectKey) -> str:
         """As in a sentence: `Deployment shop/web`."""

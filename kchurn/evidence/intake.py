@@ -14,6 +14,7 @@ from kchurn.evidence.lifecycles import Lifecycles
 from kchurn.evidence.object_history import Histories, ObjectHistory
 from kchurn.evidence.owners import Owners
 from kchurn.evidence.recent import Recent
+from kchurn.evidence.sampled_gets import SampledGets
 from kchurn.evidence.sampled_load import SampledLoad
 from kchurn.evidence.server_metrics import ServerMetrics
 from kchurn.evidence.service_routing import ServiceRouting
@@ -76,6 +77,7 @@ class Intake:
             "timelines": WriterTimelines(int(self._budget_bytes * TIMELINES_SHARE)),
             "clients": Clients(int(self._budget_bytes * CLIENTS_SHARE)),
             "sampled": SampledLoad(),
+            "sampled_gets": SampledGets(),
         }
 
     def start_again(self, now: float, listener: EvidenceListener | None) -> None:
@@ -207,6 +209,7 @@ class Intake:
 
     def add_samples(self, batch: RequestsSampled) -> None:
         self.evidence.sampled.add(batch)
+        self.evidence.sampled_gets.add(batch)
 
     def _tell(self, subject: object | None) -> None:
         if subject is not None and self._listener:

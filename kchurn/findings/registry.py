@@ -22,6 +22,7 @@ from kchurn.findings.rules.server import (
     noop_writes,
     read_loop,
     rejected_writes,
+    sampled_read_loop,
     throttled,
     unwatched_writes,
 )
@@ -51,6 +52,7 @@ RULES: Rules = (
     *noop_writes.RULES,
     *rejected_writes.RULES,
     *read_loop.RULES,
+    *sampled_read_loop.RULES,
     *unwatched_writes.RULES,
     *heartbeat.RULES,
     *hot_object.RULES,
