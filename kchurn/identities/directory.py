@@ -103,8 +103,8 @@ class Directory:
         return self._writers(cited, by_writer=by_writer, of_fields=of_fields)
 
     def of_finding(self, finding: Finding, writers: list[Witnessed]) -> list[Identity]:
-        if finding.pattern in _PROVED_BY_TIME:
-            return [self._slow_client(finding, user) for user in finding.writers[:MAX_IDENTITIES]]
+        if finding.pattern in _PROVED_BY_TIME or "client_from" in finding.evidence:
+            return [self._named_by_rule(finding, user) for user in finding.writers[:MAX_IDENTITIES]]
         if finding.evidence.get("source") == "metrics":
             return self._askers(finding)
         # A followed log signs no write, so there a writer that is called like a user is only a manager.
@@ -178,7 +178,9 @@ class Directory:
             identities.append(self.identity(one.basis, one.user, one.pods, f"{requests} for {what} {where}"))
         return identities
 
-    def _slow_client(self, finding: Finding, user: str) -> Identity:
+    def _named_by_rule(self, finding: Finding, user: str) -> Identity:
+        if caught := finding.evidence.get("sampled_requests"):
+            return self.identity("sampled", user, (), f"{count(caught, 'such request')} seen in flight")
         if finding.evidence.get("client_from") == "sampled":
             return self.identity("sampled", user, (), "its requests took most of the time in samples")
         return self.identity("audit", user, self._logged_pods.get(user, ()), "an audit log has its requests")

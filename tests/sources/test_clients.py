@@ -71,7 +71,7 @@ async def test_a_server_that_refuses_is_asked_ever_less_often(monkeypatch):
         rests.append(seconds)
 
     monkeypatch.setattr(sampler, "asyncio", SimpleNamespace(sleep=rest, Event=asyncio.Event))
-    feed = sampler.Sampler(SimpleNamespace(get=refuse), Clock(), emitted.append, meet=emitted.append)
+    feed = sampler.Sampler(SimpleNamespace(awaited_paths=[], get=refuse), Clock(), emitted.append, meet=emitted.append)
     feed.sample_for(60)
     await feed.run()
     assert rests[:3] == [1, 2, 30] and in_flight.PATH in emitted[-1].text

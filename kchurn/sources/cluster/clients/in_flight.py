@@ -1,6 +1,7 @@
 """Reads the API server's table of the requests that it has in flight."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from kchurn.model.resources import ALIASES, resource_name
@@ -31,10 +32,10 @@ class InFlight:
     is_queued: bool = field(default=False, compare=False)
 
 
-def parse(table: str) -> list[InFlight]:
+def parse(table: str, own_paths: Collection[str] = ()) -> list[InFlight]:
     """Raises ValueError for anything but that table. Its columns differ between versions, so they go by name.
 
-    The samples themselves are left out, and so are their user's scrapes of the metrics.
+    The samples themselves are left out, and so are their user's scrapes and its requests for `own_paths`.
     """
     head, *lines = table.split("\n")
     columns = _SEPARATOR.split(head.rstrip(", "))
@@ -48,7 +49,7 @@ def parse(table: str) -> list[InFlight]:
             continue
         rows.append(dict(zip(columns, cells, strict=True)))
     samplers = {row["UserName"] for row in rows if row["APIPath"] == PATH}
-    own = {(user, path) for user in samplers for path in (PATH, _METRICS)}
+    own = {(user, path) for user in samplers for path in (PATH, _METRICS, *own_paths)}
     others = (row for row in rows if (row["UserName"], row["APIPath"]) not in own)
     return [_request(row) for row in others if row["APIPath"].startswith("/")]
 

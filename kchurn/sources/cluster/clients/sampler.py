@@ -66,6 +66,7 @@ class Sampler(Feed):
     async def _sample(self) -> float:
         """Returns how long to rest."""
         began = self._clock.now()
+        own_paths = set(self._client.awaited_paths)
         try:
             response = await self._client.get(
                 in_flight.PATH,
@@ -74,7 +75,8 @@ class Sampler(Feed):
                 lane="samples",
                 timeout_seconds=TIMEOUT_SECONDS,
             )
-            requests = in_flight.parse(response.body.decode(errors="replace"))
+            own_paths.update(self._client.awaited_paths)
+            requests = in_flight.parse(response.body.decode(errors="replace"), own_paths)
         except Failure as failure:
             return self._failed(failure)
         except ValueError as error:

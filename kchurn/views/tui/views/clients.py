@@ -61,7 +61,7 @@ class Clients(ListView[_Client]):
         Column("NO-OPS", plain(lambda client: client.noop_writes and number(client.noop_writes)), least=7, right=True),
         _USER,
         _MOSTLY,
-        Column("AGENT", plain(lambda client: client.user_agent.partition(" ")[0]), least=14, most=36),
+        Column("AGENT", plain(lambda client: client.user_agent.partition(" ")[0]), least=11, most=36),
         Column("POD", plain(lambda client: client.pod), least=12, most=40, from_width=120),
     )
 

@@ -1,0 +1,46 @@
+"""GETs at 5 a second over several objects, of which too few are 404s for the metrics alone."""
+
+import pytest
+
+from kchurn.model import events
+from tests.identities.test_identities import Cluster, names
+
+
+def findings(caught, *, gets=150, writes=0, **selection):
+    """`caught` has the client and the object of each sampled GET in 30 s."""
+    cluster = Cluster()
+    if selection:
+        cluster.feed(events.Started(cluster.now, **selection))
+    cluster.begin_sampling()
+    cluster.feed(events.MetricsSample(cluster.now, 1, (), (), {}, {}, {}, {}, {}))
+    for client, name in caught:
+        cluster.sample(client, "get", name)
+        cluster.wait(30 / len(caught))
+    counters = (("configmaps", "get", 200, gets), ("configmaps", "create", 201, writes))
+    cluster.feed(events.MetricsSample(cluster.now, 1, counters, (), {}, {}, {}, {}, {}))
+    return [one for one in cluster.report().findings if one.pattern == "read-loop"]
+
+
+LOOP = [("console", f"c{turn % 4}") for turn in range(8)]
+
+
+def test_samples_name_a_loop_that_the_metrics_alone_do_not_show():
+    [finding] = findings([*LOOP, ("bystander", "c0"), ("bystander", "c0")])
+    assert names(finding.identities) == [("sampled", "ops/console")] and finding.severity == "warning"
+    assert finding.summary.startswith("ops:console GETs the same configmaps over and over, about 4 a second")
+
+
+@pytest.mark.parametrize(
+    ("caught", "options"),
+    [
+        ([("backup", f"c{turn}") for turn in range(12)], {}),
+        (LOOP[:1] * 4, {}),
+        (LOOP, {"gets": 40}),
+        (LOOP, {"writes": 70}),
+        ([*LOOP, *((f"node-{turn}", "c0") for turn in range(8))], {}),
+        (LOOP, {"namespaces": ("other",)}),
+    ],
+    ids=["a scan", "too few samples", "slow requests", "reads before writes", "one of many", "not selected"],
+)
+def test_sampled_gets_that_prove_no_loop_make_no_finding(caught, options):
+    assert findings(caught, **options) == []
