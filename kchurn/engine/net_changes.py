@@ -64,7 +64,7 @@ def _compared(old: bytes, new: bytes, *, since: float, writes: int) -> Compared:
 
 @lru_cache(2)  # the screen asks every second
 def _diff(old: bytes, new: bytes) -> list[DiffLine]:
-    return net_change(Document(old), Document(new))
+    return sorted(net_change(Document(old), Document(new)), key=lambda line: line.path in _VERSIONS)
 
 
 def _what_differs(paths: list[str], *, is_cut: bool) -> str:

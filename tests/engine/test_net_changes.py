@@ -42,7 +42,7 @@ def test_a_report_says_what_all_the_writes_add_up_to_and_gives_no_value():
     assert reported["net_change"] == {
         "since": "2026-01-01T00:00:00.001000Z",
         "writes": 151,
-        "fields": ["metadata.resourceVersion", "data.mode"],
+        "fields": ["data.mode", "metadata.resourceVersion"],
         "summary": "151 writes, and nothing differs but data.mode and resourceVersion",
     }
     sim.patch(config, {"data": dict.fromkeys("wxyz", "1")}, "writer")

@@ -9,6 +9,7 @@ from textual.screen import Screen
 
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Detail, Row
+from kchurn.views import shortening
 from kchurn.views.styled import FAINT, text
 from kchurn.views.tui import footer, header, timeline
 from kchurn.views.tui.grid import Grid, Listing
@@ -137,10 +138,16 @@ class Page(Screen[None]):
         if not self.object_key:
             return self.view.pane(self.grid.row, session.snapshot)
         row = self.object_row
-        title = f"{row.kind} {row.key}" if row else ""
+        title = self._object_title(row) if row else ""
         if not self.detail or not session.detail_suits_tab:
             return title, ()
         return title, session.tab.lines(self.detail, session.step)
+
+    def _object_title(self, row: Row) -> str:
+        """Where the tabs leave little room, its name tells more than its kind."""
+        room = self.app.size.width - self._tabs().cell_len - len("─  ─")
+        whole = f"{row.kind} {row.key}"
+        return whole if len(whole) <= room else shortening.name(str(row.key), max(room, 1))
 
     def _rule_line(self, title: str, width: int) -> Text:
         tabs = self._tabs() if self.object_key else Text()

@@ -15,6 +15,9 @@ _NO_MARKED = " The version that the marked change left is not in memory. Mark a 
 
 def _lines(detail: Detail, _: int | None) -> Iterator[Text]:
     net_change = detail.row.net_change
+    if not detail.row.recent_changes:
+        yield text((" No write to it is in memory yet.", FAINT))
+        return
     if not net_change:
         yield text((_NO_MARKED if detail.since_marked else _NO_FIRST, FAINT))
         return

@@ -80,6 +80,8 @@ def _trend(row: Row | Group, width: int) -> Text:
 
 
 def _size(row: Counters) -> str:
+    if not row.writes:
+        return ""
     return size(row.bytes) if row.bytes else "?"
 
 
