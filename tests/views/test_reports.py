@@ -92,7 +92,8 @@ def test_what_was_never_deleted_was_not_re_created():
 
 def busy_cluster(**source):
     snapshot = hostile_fight().report()
-    rates = [RequestRate(name, "patch", 200, 90, 3.0) for name in (snapshot.objects[0].resource, "unrelated.example")]
+    names = (snapshot.objects[0].resource, "unrelated.example")
+    rates = [RequestRate(resource=name, verb="patch", code=200, count=90, per_second=3) for name in names]
     return structs.replace(snapshot, requests=rates, source=structs.replace(snapshot.source, **source))
 
 
@@ -108,7 +109,9 @@ def test_markdown_for_one_object_names_only_the_clients_that_touch_it():
         return ClientRate(user, None, "agent", None, None, 9, 1.0, 0, {}, {}, list(targets))
 
     row = busy_cluster().objects[0]
-    reads_it = TargetRate(row.resource, "get", 200, 9, 1.0, row.namespace, row.name)
+    reads_it = TargetRate(
+        resource=row.resource, verb="get", code=200, count=9, per_second=1, namespace=row.namespace, name=row.name
+    )
     snapshot = structs.replace(busy_cluster(target=row.key), clients=[client("reader", reads_it), client("stranger")])
     printed = markdown_report.render(snapshot)
     assert "reader" in printed and "stranger" not in printed
