@@ -65,6 +65,14 @@ def the_slow_tail_of_cheap_lists(server):
     server.list(6, seconds=0.3)
 
 
+def small_lists_during_a_rollout(server):
+    for _ in range(3):
+        server.scrape()
+        server.serve(300, "update", "endpoints", seconds=0.02)
+        server.list(8, seconds=0.1, scope="namespace")
+        server.list(3, seconds=0.35, scope="namespace")
+
+
 def a_slow_server(server):
     server.serve(100, "get", "nodes", seconds=0.4)
     server.list(10, seconds=0.5)
@@ -95,6 +103,7 @@ def an_autoscaler(server):
         one_list_in_pages_over_three_scrapes,
         two_start_ups_as_the_server_reads_its_own_cache,
         the_slow_tail_of_cheap_lists,
+        small_lists_during_a_rollout,
         a_slow_server,
         kchurn_listing_again,
         replicas_that_start_together,

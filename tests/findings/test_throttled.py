@@ -19,6 +19,7 @@ IN_LEVEL = {"level": "workload-low", "schema": "service-accounts"}
         ("workload-low", Flow(dispatched=100, queued_seconds=200), ["warning"]),
         ("workload-low", Flow(dispatched=1000, queued_seconds=100), ["info"]),
         ("workload-low", Flow(dispatched=100_000, queued_seconds=100, executed_seconds=900), []),
+        ("workload-high", Flow(dispatched=1000, queued_seconds=64, executed_seconds=250), []),  # a rollout
         ("workload-low", Flow(dispatched=100, rejected=3, queued_seconds=5), []),
     ],
 )

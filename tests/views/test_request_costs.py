@@ -7,6 +7,7 @@ from pathlib import Path
 from kchurn.evidence.request_costs import between
 from kchurn.model.server_costs import ServerCosts, Spent
 from kchurn.views import json_report, table_report
+from tests.support import audit
 from tests.support.costs import Server, log
 from tests.support.live import kchurn
 from tests.support.screens import Simulated, screen
@@ -60,13 +61,17 @@ def test_a_released_recording_has_no_costs():
     assert {(one["server_seconds"], one["response_bytes"]) for one in requests} == {(None, None)}
 
 
-def test_json_has_the_most_numerous_first_unless_it_is_asked_otherwise():
-    def figures(name, *flags):
-        requests = json.loads(kchurn("snapshot", "--demo", *flags).stdout)["requests"]
-        return [one[name] or 0 for one in requests]
+def test_json_has_the_most_numerous_first_unless_it_is_asked_otherwise(tmp_path):
+    events = audit.logged(0, "list", "pods", None, lasts=3)
+    events += [event for at in (1, 2) for event in audit.logged(at, "get", "pods", "one", lasts=0.1)]
+    file = tmp_path / "audit.log"
+    file.write_text("".join(json.dumps(event) + "\n" for event in events))
 
-    for found in (figures("count"), figures("server_seconds", "--sort-requests", "time")):
-        assert found[0] and found == sorted(found, reverse=True)
+    def verbs(*flags):
+        return [one["verb"] for one in json.loads(kchurn("snapshot", "--audit-log", file, *flags).stdout)["requests"]]
+
+    assert verbs() == ["get", "list"]
+    assert verbs("--sort-requests", "time") == ["list", "get"]
 
 
 def test_the_table_has_the_figures():

@@ -11,7 +11,7 @@ LEAST_VERY_SLOW_LISTS = 2
 VERY_SLOW_SECONDS = 5
 LOOP_LISTS = 4  # fewer may be a program's replicas starting
 SECONDS_A_MINUTE = 2  # of server time; an idle control plane's requests together take less
-SLOWER_THAN_USUAL = 5  # times a request for one object; when the whole server is slow, no list is to blame
+SLOWER_THAN_USUAL = 10  # times a request for one object; when the whole server is slow, no list is to blame
 
 
 class ListHabits(NamedTuple):

@@ -31,6 +31,7 @@ from kchurn.model.wording import count, duration, short_user, size
 
 BYTES_A_MINUTE = 100_000_000
 LEAST_SLOW_SHARE = 0.2  # of all the lists' time; less is the slow tail of many cheap ones
+SLOW_AMONG_CHEAP_SECONDS = 0.4  # where most lists are quick, one just past the bound is only their tail
 SPREAD_INTERVALS = 3
 READS_ITS_CACHE_FROM = (1, 34)  # once a minute, which the metrics count as a list's reading
 PAGE_OBJECTS = 500  # the page that client-go and kubectl ask for
@@ -69,13 +70,22 @@ def _dear_lists(interval: Interval, resource: str, scope: str) -> int:
     if not costs or not lists or not interval.count(resource, "list"):
         return 0
     dear = lists.large
-    if lists.slow > dear and lists.slow_seconds >= LEAST_SLOW_SHARE * lists.seconds:
-        is_unusual = lists.seconds / lists.slow >= SLOWER_THAN_USUAL * _usual_in_metrics(interval)
-        dear = lists.slow if is_unusual else dear
+    if lists.slow > dear and _stand_out(lists, interval):
+        dear = lists.slow
     own = costs.own_requests.get((resource, "list"), Spent())
     if 2 * own.seconds >= lists.seconds or own.sent_bytes >= max(LARGE_LIST_BYTES, lists.sent_bytes / 2):
         return 0  # kchurn listed again, after a gap in its watch
     return int(min(dear, interval.count(resource, "list")))
+
+
+def _stand_out(lists: Lists, interval: Interval) -> bool:
+    """Whether the slow lists are slow by their own nature, and not the tail of cheap ones on a busy server."""
+    seconds_each = max(lists.seconds / max(lists.count, 1), lists.slow_seconds / lists.slow)
+    if 2 * lists.slow < lists.count:
+        has_share = lists.slow_seconds >= LEAST_SLOW_SHARE * lists.seconds
+        if not has_share or round(seconds_each, 2) < SLOW_AMONG_CHEAP_SECONDS:
+            return False
+    return seconds_each >= SLOWER_THAN_USUAL * _usual_in_metrics(interval)
 
 
 def _usual_in_metrics(interval: Interval) -> float:

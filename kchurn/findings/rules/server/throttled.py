@@ -55,7 +55,12 @@ def check(evidence: Evidence, _: Cluster) -> Iterator[Result]:
 
 
 def _is_queueing(flow: Flow, seconds: float) -> bool:
-    return flow.queued_seconds >= QUEUE_LENGTH * seconds and _mean_wait(flow) >= NOTICED_WAIT_SECONDS
+    """On a busy server, requests wait a little because all is slow. Throttled ones wait longer than they run."""
+    if flow.queued_seconds < QUEUE_LENGTH * seconds:
+        return False
+    if flow.dispatched and _mean_wait(flow) >= HARMFUL_WAIT_SECONDS:
+        return True
+    return flow.queued_seconds >= flow.executed_seconds and _mean_wait(flow) >= NOTICED_WAIT_SECONDS
 
 
 def _is_rejecting(flow: Flow) -> bool:
@@ -105,7 +110,7 @@ def _from_samples(evidence: Evidence) -> Iterator[Result]:
             flow = Flow(queued_seconds=load.queued_seconds, executed_seconds=load.seat_seconds)
             levels[kind.level][kind.schema] += flow
     for level, schemas in levels.items():
-        if sum(flow.queued_seconds for flow in schemas.values()) >= QUEUE_LENGTH * sampled.seconds:
+        if _is_queueing(sum(schemas.values(), Flow()), sampled.seconds):
             result = _of_level(
                 level, schemas, first=evidence.now - sampled.seconds, last=evidence.now, source="samples"
             )
@@ -156,7 +161,7 @@ def _what_it_does(flow: Flow, seconds: float) -> str:
     deeds = []
     if flow.rejected:
         deeds.append(f"rejects {flow.rejected:,.0f} of {count(flow.rejected + flow.dispatched, 'request')}")
-    if _is_queueing(flow, seconds) and flow.dispatched:
+    if flow.dispatched and _mean_wait(flow) >= NOTICED_WAIT_SECONDS:
         deeds.append(f"makes requests wait {duration(_mean_wait(flow))} on average")
     elif not deeds:
         deeds.append(f"keeps {count(flow.queued_seconds / seconds, 'request')} waiting on average")
@@ -173,7 +178,9 @@ def _severity(level: str, flow: Flow, seconds: float) -> Severity:
 
 def _from_log(evidence: Evidence, clients: Crowd) -> Result | None:
     seconds = clients.last - clients.first
-    is_queueing = clients.queued_seconds >= QUEUE_LENGTH * seconds
+    is_queueing = _is_queueing(
+        Flow(queued_seconds=clients.queued_seconds, executed_seconds=clients.server_seconds), seconds
+    )
     if seconds < SUSTAINED_SECONDS or not (clients.rejected >= LEAST_REQUESTS or is_queueing):
         return None
     deeds = []
