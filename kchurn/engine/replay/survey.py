@@ -46,7 +46,11 @@ class Survey:
     def run(self) -> Iterator[None]:
         """Yields whenever it can be paused."""
         for since, until in self._stretches:
-            yield from self._play(since, until)
+            try:
+                yield from self._play(since, until)
+            finally:  # also when it is given up, since the log holds a whole pipeline
+                self._spans += self._log.take() if self._log else []
+                self._log = None
         self._played_seconds = None
         self._overview = None
 
@@ -71,7 +75,6 @@ class Survey:
             elif self._is_narrowed and isinstance(event, ObjectSeen) and is_write(event) and playhead.is_counting:
                 self._writes.add({int(event.time): 1})
             yield
-        self._spans += log.take()
 
     def _make_overview(self) -> Overview:
         spans = self._spans + (self._log.spans if self._log else [])

@@ -88,7 +88,7 @@ class Folder:
 
     def too_small(self, reason: str) -> NoRoom:
         others = ""
-        if self._others_bytes > self.keep_bytes / 10:
+        if self._others_bytes > BLOCK_BYTES:  # the folder itself takes one
             others = f", of which other files in the folder take {size(self._others_bytes)},"
         return NoRoom(f"--keep {size(self.keep_bytes)}{others} is too small: {reason}")
 

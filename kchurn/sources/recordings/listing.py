@@ -24,7 +24,7 @@ class Listing:
             self.recordings = [Recording(paths[0])]  # there is nothing to order, so it is not read through here
             return
         found = [recording for path in paths for recording in self._at(path)]
-        self.recordings = sorted(self._counting(_without_copies(found)), key=start_of)
+        self.recordings = sorted(_without_copies(list(self._counting(found))), key=start_of)
         if not self.recordings:
             others = f" Left out: {listing(self.left_out)}." if self.left_out else ""
             raise CannotObserve(f"there is no recording in {listing(paths)}.{others}")
@@ -78,9 +78,9 @@ def start_of(recording: Recording) -> float:
 
 
 def _without_copies(recordings: list[Recording]) -> list[Recording]:
-    """Copies share a nonce. Of those that were taken while a file grew, the longest stays."""
+    """Copies share a nonce and a start. Of those that were taken while a file grew, the longest stays."""
     longest_last = sorted(recordings, key=lambda recording: recording.size_bytes)
-    by_identity = {one.header.nonce or os.path.realpath(one.path): one for one in longest_last}
+    by_identity = {(one.header.nonce or os.path.realpath(one.path), start_of(one)): one for one in longest_last}
     return list(by_identity.values())
 
 

@@ -18,7 +18,7 @@ MAX_METRICS_SAMPLES = 16  # one for each API server process, and each is large
 CONTEXT_SHARE = 1 / 8  # of the versions' budget, for the Services and slices that the pipeline keeps no copy of
 
 # For each kind of event that says how things are, the fields that tell which earlier one it replaces.
-_FACTS: dict[type[Event], tuple[str, ...]] = {
+FACTS: dict[type[Event], tuple[str, ...]] = {
     events.Started: (),
     events.WatchChanged: ("resource", "namespace", "context"),
     events.Notice: ("topic",),
@@ -76,7 +76,7 @@ class State:
         self._context = Versions(int(versions.budget_bytes * CONTEXT_SHARE))
         self._partial: set[str] = set()  # the resources of which only metadata is read
         self._resources: dict[str, Resource] = {}
-        self._facts: dict[type[Event], Recent[Hashable, Event]] = {kind: Recent(MAX_FACTS_OF_A_KIND) for kind in _FACTS}
+        self._facts: dict[type[Event], Recent[Hashable, Event]] = {kind: Recent(MAX_FACTS_OF_A_KIND) for kind in FACTS}
         self._facts[events.MetricsSample].limit = MAX_METRICS_SAMPLES
 
     def see(self, event: Event) -> None:
@@ -91,7 +91,7 @@ class State:
                     self._context.remove(version)
         elif isinstance(event, events.Discovered):
             self._resources |= {resource.name: resource for resource in event.resources}
-        elif type(event) in _FACTS:
+        elif type(event) in FACTS:
             self._see_fact(event)
 
     def freeze(self) -> FrozenState:
@@ -101,7 +101,7 @@ class State:
 
     def _see_fact(self, event: Event) -> None:
         latest = self._facts[type(event)]
-        key = tuple(getattr(event, name) for name in _FACTS[type(event)])
+        key = tuple(getattr(event, name) for name in FACTS[type(event)])
         if isinstance(event, events.WatchChanged):
             earlier = latest.get(key)
             if event.objects is None and isinstance(earlier, events.WatchChanged):

@@ -1,0 +1,74 @@
+"""Which format a file says that it has. The files in tests/data must never be made again."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import zstandard
+
+from kchurn.model import events
+from kchurn.model.settings import Settings
+from kchurn.sources.recordings import state
+from kchurn.sources.recordings.header import version_for
+from kchurn.sources.recordings.reader import Recording
+from kchurn.sources.recordings.writer import Recorder
+from tests.support.audit import read_files
+
+DATA = Path(__file__).parents[1] / "data"
+# At any other, the first release stops and reports damage.
+FIRST_RELEASES_KINDS = {
+    *("started", "discovered", "watch", "object", "listed", "ready"),
+    *("tick", "ended", "notice", "kube-proxy", "load", "metrics"),
+}
+
+
+def test_the_version_2_file_still_opens_whole():
+    """It was cut across a restart, from a recorder that sampled requests and followed an audit log."""
+    snapshot = read_files(recording=str(DATA / "version-2.kchurn"))
+    [fight] = snapshot.findings
+    assert (snapshot.totals.updates, fight.pattern, fight.identities[0].basis) == (10, "fight", "audit")
+    assert "26 seconds" in snapshot.coverage.notices["gap"] and "truncated" not in snapshot.coverage.notices
+
+
+def test_the_stored_segment_still_opens_whole_and_brings_its_outline():
+    path = DATA / "version-1-segment.kchurn"
+    snapshot = read_files(recording=str(path))
+    outline = Recording(path).outline
+    assert (snapshot.totals.updates, snapshot.coverage.complete, sum(outline.writes.values())) == (8, True, 8)
+    assert {span.title for span in outline.findings} == {"fight: ConfigMap shop/flags"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "version"), [({}, 1), ({"sample_requests": True}, 2), ({"followed_logs": ("-",)}, 2)]
+)
+def test_only_the_flags_that_name_clients_make_it_format_2(settings, version):
+    assert version_for(Settings(**settings)) == version
+
+
+def test_format_1_holds_later_kinds_of_event_where_the_first_release_passes_over_them(tmp_path):
+    stream = [events.Started(1), events.Ready(1), events.RightsRead(2, "pods", "shop", ()), events.Ended(3)]
+    with contextlib.closing(Recorder(tmp_path / "r", force=False, max_bytes=None)) as recorder:
+        for event in stream:
+            recorder.write(event)
+    text = zstandard.ZstdDecompressor().decompressobj().decompress((tmp_path / "r").read_bytes())
+    header, *lines = map(json.loads, text.splitlines())
+    assert header["version"] == 1 and {line["event"] for line in lines} <= FIRST_RELEASES_KINDS
+    assert list(Recording(tmp_path / "r").events()) == stream
+
+
+def test_a_file_that_is_being_written_is_not_damaged_until_its_writer_has_gone(tmp_path):
+    with contextlib.closing(Recorder(tmp_path / "r", force=False, max_bytes=None)) as recorder:
+        for event in (events.Started(1), events.Ready(1), events.Tick(2)):
+            recorder.write(event)
+        meanwhile = read_files(recording=str(tmp_path / "r")).coverage
+    assert (meanwhile.complete, list(meanwhile.notices)) == (True, ["unfinished"])
+    assert list(read_files(recording=str(tmp_path / "r")).coverage.notices) == ["truncated"]
+
+
+def test_a_segment_starts_with_every_kind_of_event_that_says_how_things_are():
+    """A new kind goes into the state's table, unless it only says what happened."""
+    kept_otherwise = {events.Discovered, events.ObjectSeen}
+    happenings = {events.ListEnded, events.Ready, events.Tick, events.Ended, events.RequestsSampled}
+    assert set(get_args(events.Recorded)) == set(state.FACTS) | kept_otherwise | happenings
