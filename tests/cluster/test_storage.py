@@ -7,6 +7,7 @@ import json
 import random
 import threading
 import time
+from datetime import datetime
 
 import pytest
 
@@ -83,12 +84,12 @@ def test_a_minute_foretells_when_a_leak_of_unwatched_secrets_fills_etcd(small_pl
     with leaking(small_plane) as leak:
         with Command(*arguments, kubeconfig=small_plane.kubeconfig) as run:
             run.end(None)
-        ended_at = time.time()
         until(lambda: leak.refused_at, 180)
         arguments = "snapshot", "--duration", "10s", "--etcd-quota", QUOTA_BYTES
         afterwards = json.loads(kchurn(*arguments, kubeconfig=small_plane.kubeconfig).stdout)
 
     report = json.loads(kchurn("snapshot", "--from", recording).stdout)
+    ended_at = datetime.fromisoformat(report["window"]["end"]).timestamp()
     foretold_seconds = report["storage"]["seconds_to_quota"]
     print(f"foretold {foretold_seconds} s; refused after {leak.refused_at - ended_at:.0f} s")
     assert foretold_seconds == pytest.approx(leak.refused_at - ended_at, rel=0.25)

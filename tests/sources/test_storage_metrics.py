@@ -49,14 +49,14 @@ def test_a_size_that_is_no_size_is_unknown(value):
     assert read(f'apiserver_storage_size_bytes{{cluster="etcd-0"}} {value}').size_bytes is None
 
 
-def test_extra_scrapes_come_only_in_the_first_minutes_of_growth():
+def test_extra_scrapes_come_for_a_while_after_growth_is_seen_and_then_seldom():
     look = CloseLook()
     rests = []
-    for time, megabytes in [(1000, 5), (1030, 5), (1060, 9), (1070, 10), (1160, 30), (1190, 30), (1220, 40)]:
+    for time, megabytes in [(1000, 5), (1030, 5), (1060, 9), (1070, 9), (1160, 30), (1190, 40), (1700, 90)]:
         look.see(time, megabytes * 1_000_000)
         rests.append(look.due(time, scrape_seconds=0) - time)
     assert rests == [30, math.inf, 10, 10, math.inf, math.inf, 10]
-    assert look.due(1220, scrape_seconds=4) == 1232
+    assert look.due(1700, scrape_seconds=4) == 1712
 
 
 def test_no_extra_scrape_is_wanted_where_the_size_is_hidden():

@@ -26,7 +26,8 @@ _LARGEST_VALUE = 1e18  # a recording holds 64-bit integers
 
 # Scrapes that are 30 s apart cannot tell a leak from a short import that straddles one of them.
 CLOSE_LOOK_EVERY_SECONDS = 10
-CLOSE_LOOK_SECONDS = 120  # after which the usual scrapes are enough to show a trend
+CLOSE_LOOK_SECONDS = 90  # after which the usual scrapes are enough to show a trend
+CLOSE_LOOKS_APART_SECONDS = 600  # so a file that grows by fits and starts is not always scraped so often
 SECOND_LOOK_SECONDS = 30  # a slow server is scraped less often, but two sizes are needed to see growth
 CLOSE_LOOK_SLOWNESS_FACTOR = 3  # a scrape that takes 4 s is followed by 12 s of rest
 NOTABLE_BYTES_PER_SECOND = 1_000_000 / 60  # slower growth takes more than a minute to give a forecast
@@ -103,12 +104,12 @@ class StorageSeries:
 
 
 class CloseLook:
-    """Asks for extra scrapes in the first minutes of the database's growth."""
+    """Asks for extra scrapes for a while, once the database is seen to grow."""
 
     def __init__(self) -> None:
         self._time = 0.0
         self._size_bytes: int | None = None
-        self._growing_since: float | None = None
+        self._began = -math.inf
         self._has_compared = False
 
     def see(self, time: float, size_bytes: int | None) -> None:
@@ -118,7 +119,8 @@ class CloseLook:
                 return  # too soon to show growth
             self._has_compared = True
             is_growing = size_bytes - self._size_bytes >= NOTABLE_BYTES_PER_SECOND * seconds
-            self._growing_since = (self._growing_since or self._time) if is_growing else None
+            if is_growing and time - self._began >= CLOSE_LOOKS_APART_SECONDS:
+                self._began = time
         self._time = time
         self._size_bytes = size_bytes
 
@@ -127,6 +129,6 @@ class CloseLook:
         least_rest_seconds = CLOSE_LOOK_SLOWNESS_FACTOR * scrape_seconds
         if self._size_bytes and not self._has_compared:
             return now + max(SECOND_LOOK_SECONDS - scrape_seconds, least_rest_seconds)
-        if self._growing_since is None or now - self._growing_since > CLOSE_LOOK_SECONDS:
+        if now - self._began > CLOSE_LOOK_SECONDS:
             return math.inf
         return now + max(CLOSE_LOOK_EVERY_SECONDS - scrape_seconds, least_rest_seconds)
