@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from kchurn.model.errors import CannotObserve
-from kchurn.model.events import Discovered, Ended, Event, Impact, Notice, Ready, SecretsMode, Started, Tick
-from kchurn.model.requests import LoggedWrite, Request
+from kchurn.model.events import Discovered, Ended, Event, Impact, Notice, Ready, SecretsMode, Started
+from kchurn.model.requests import Request, RequestBatch
 from kchurn.model.resources import assumed_resource
 from kchurn.model.wording import count
 from kchurn.sources.audit import forms
+from kchurn.sources.audit.batches import with_ticks
 from kchurn.sources.audit.clusters import ClusterChoice
 from kchurn.sources.audit.losses import Losses
 from kchurn.sources.audit.native import FIRST_FAILURE
@@ -19,7 +21,6 @@ from kchurn.sources.digests import Digester
 from kchurn.sources.lines import LineTooLong
 from kchurn.sources.source import Progress
 
-REQUESTS_BETWEEN_PROGRESS = 20_000  # a fraction of a second
 UNANSWERED_SHARE = 0.5  # of writes; a whole log lacks only the answers that were due as it ended
 
 
@@ -49,10 +50,7 @@ class AuditLog:
         return "deletecollection" in self._requests.verbs
 
     def requests(self) -> Iterator[Request]:
-        for done, request in enumerate(self._requests):
-            if not done % REQUESTS_BETWEEN_PROGRESS:
-                self._progress("Counting requests", done / self._requests.total)
-            yield request
+        return chain.from_iterable(self._batches())
 
     def notices(self, time: float) -> Iterator[Notice]:
         yield from self._losses.notices(time)
@@ -73,16 +71,15 @@ class AuditLog:
         yield Started(start, "audit-log", self.name)
         yield from self.notices(start)
         yield Ready(start)
-        next_tick = start + 1
-        for request in self.requests():
-            if request.time >= next_tick:
-                tick = start + int(request.time - start)
-                next_tick = tick + 1
-                yield Tick(tick)
-            yield request
-            if request.action:
-                yield LoggedWrite(request.time, request)
+        yield from with_ticks(self._batches(), start)
         yield Ended(end, cut_short=bool(self._losses.cut_off))
+
+    def _batches(self) -> Iterator[list[Request]]:
+        done = 0
+        for batch in self._requests.batches():
+            self._progress("Counting requests", done / self._requests.total)
+            done += len(batch)
+            yield batch
 
     def _files(self, paths: Sequence[str]) -> Iterator[LogFile]:
         for path in paths:
@@ -135,9 +132,9 @@ def note_deleted_collections(stream: Iterable[Event]) -> Iterator[Event]:
     """Says at the end how many of the counted requests deleted objects that a log does not list."""
     deletions = 0
     for event in stream:
-        if isinstance(event, Request):
-            if event.verb == "deletecollection" and event.code and event.code < FIRST_FAILURE:
-                deletions += 1
+        if isinstance(event, RequestBatch):
+            codes = [request.code for request in event.requests if request.verb == "deletecollection"]
+            deletions += sum(code < FIRST_FAILURE for code in codes if code)
         elif isinstance(event, Ready):
             deletions = 0
         elif isinstance(event, Ended) and deletions:
