@@ -146,7 +146,9 @@ def _held(evidence: Evidence, resource: str, flow: Flow | None) -> _Held:
 def _by_metrics(evidence: Evidence, resource: str, flow: Flow | None) -> _Held:
     """The server's figures are up to two minutes old, so what has piled up since they last moved is added."""
     latest = evidence.storage.latest
-    if not latest or not latest.sample or not latest.has_counts:
+    if not latest or not latest.sample:
+        return _Held(None, None, flow.measured_by if flow else "watch")
+    if not latest.has_counts:
         return _Held(None, None, "metrics")
     objects = latest.objects.get(resource, 0)
     estimates = latest.sample.estimated_bytes

@@ -58,6 +58,24 @@ def test_storage_is_null_where_no_metrics_were_read():
     assert json.loads(json_report.render(sim.report()))["storage"] is None
 
 
+def test_with_no_metrics_the_screen_credits_nothing_to_them():
+    sim = Simulation()
+    sim.begin()
+    sim.wait(30)
+    resources = sim.snapshot(report=False, with_storage=True).storage.resources
+    assert resources and "metrics" not in {one.measured_by for one in resources}
+
+
+def test_objects_that_fill_in_and_are_then_deleted_do_not_grow():
+    etcd = started()
+
+    def replace_pod(second):
+        pod = etcd.create(make("Pod", "shop", f"web-{second}"))
+        etcd.delete(etcd.patch(pod, {"status": {"message": "x" * 500}}, "kubelet", "status"))
+
+    assert stored(etcd.run(30, replace_pod).report(), "pods").grows_by is None
+
+
 def test_hidden_metrics_are_null_and_said_to_be_hidden():
     etcd = Etcd()
     etcd.hides = ("size", "counts")

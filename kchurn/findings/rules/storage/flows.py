@@ -16,6 +16,7 @@ LEAST_OBJECTS = 3  # fewer new ones are no pile
 LEAST_ENLARGEMENTS = 3
 PILED_SHARE = 0.2  # of what is written: a new object is often updated a few times before it rests
 ENLARGING_SHARE = 1 / 3  # of the updates
+KEPT_SHARE = 0.5  # of what objects gain, once deletes are taken off
 NOTABLE_REVISION_BYTES = 1_000_000  # a minute; heartbeats on a hundred nodes come to less
 # Watch events have an object's stored size, unless they carry only its metadata. A request's JSON is somewhat larger.
 WHOLE_EVENT_SHARE = 0.5
@@ -132,8 +133,13 @@ def _of_watch(evidence: Evidence, resource: str, tally: Tally, *, minutes: float
         piled_bytes=tally.piled_bytes / minutes,
         grown_bytes=tally.grown_bytes / minutes,
         is_piling=net_objects >= LEAST_OBJECTS and tally.piled_bytes >= PILED_SHARE * tally.written_bytes,
-        is_enlarging=are_enlarged and tally.grown_bytes > 0,
+        is_enlarging=are_enlarged and _keeps_growth(tally),
     )
+
+
+def _keeps_growth(tally: Tally) -> bool:
+    """Pods get larger as they start, and a rollout deletes as many that are full-grown."""
+    return tally.grown_bytes > 0 and tally.piled_bytes + tally.grown_bytes >= KEPT_SHARE * tally.grown_bytes
 
 
 def _of_counts(*, writes: int, net_objects: int, minutes: float) -> Flow:

@@ -188,7 +188,9 @@ def _of_resource(resource: StoredResource, snapshot: Snapshot) -> Iterator[Text]
     for cause in causes(one for one in about_it if one.cost.growth_bytes_per_minute):
         yield text(" ", styled.headline(cause))
     yield text((f" {_MEASURED_BY[resource.measured_by]}", FAINT))
-    if resource.bytes is None:
+    if resource.bytes is None and resource.measured_by != "metrics":
+        yield text((" Its size is unknown: its objects were not all read whole.", FAINT))
+    elif resource.bytes is None:
         yield text((" Its size is unknown: the server estimates sizes from Kubernetes 1.34, and lags.", FAINT))
     if resource.contents:
         yield text((" An object shows who created it only until that writer changes it.", FAINT))
