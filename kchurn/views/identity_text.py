@@ -2,6 +2,7 @@
 
 from kchurn.model.findings import Finding
 from kchurn.model.identities import Basis, Identity, SampledClient, Sampling, how_to_prove, proved
+from kchurn.model.resources import PODS
 from kchurn.model.snapshot import WriterCount
 from kchurn.model.wording import count, duration, listing, number, short_user
 
@@ -17,14 +18,21 @@ def label(identity: Identity) -> str:
 
 
 def describe(identity: Identity) -> str:
-    """For example `deployments ops/tagger, as ops:tagger, pod tagger-x2k4p, image tagger:1.4: ` and why."""
+    """For example `deployment ops/tagger, as ops:tagger, pod tagger-x2k4p, image tagger:1.4: ` and why."""
     parts = [short_user(identity.user)]
-    if workload := identity.workload:
-        parts = [f"{workload.resource.partition('.')[0]} {workload}", f"as {parts[0]}"]
+    workload = identity.workload
+    if workload and workload.resource != PODS:  # a bare pod is named below
+        parts = [f"{_noun(workload.resource)} {workload}", f"as {parts[0]}"]
     for noun, names in (("pod", identity.pods), ("image", identity.images)):
         if names:
             parts.append(f"{noun} {listing(names, SHOWN_NAMES)}")
     return f"{', '.join(parts)}: {identity.why}"
+
+
+def _noun(resource: str) -> str:
+    """A custom resource's singular cannot be told from its plural."""
+    plural, _, group = resource.partition(".")
+    return plural.removesuffix("s") if group in ("", "apps", "batch") else plural
 
 
 def of_finding(finding: Finding, *, sample_with: str = "--sample-requests") -> list[tuple[str, str]]:

@@ -94,7 +94,21 @@ def traced(snapshot, pattern, basis):
     return sorted(one.name for one in identities if one.basis == basis)
 
 
-def test_sampling_alone_traces_a_fight_and_a_read_loop_to_their_deployments(cluster):
+def test_sampling_names_an_idle_operator_that_reads_the_same_objects_over_and_over(cluster):
+    """The loop is of 5 GETs a second, of which too few are 404s for the metrics alone."""
+    wanted = [make("ConfigMap", "ops", f"wanted-{number}") for number in range(8)]
+    for present in wanted[:5]:
+        cluster.api().create(present)
+    gets = [lambda one=one: cluster.clients["looper"].send("GET", path(one)) for one in wanted]
+    with (
+        Live(cluster.kubeconfig, resources=("cm",), metrics=True, sample_requests=True) as live,
+        repeating(*gets, pause_seconds=0.2),
+    ):
+        seen = live.until(lambda seen: traced(seen, "read-loop", "sampled"), 120)
+    assert traced(seen, "read-loop", "sampled") == ["ops/looper"]
+
+
+def test_sampling_alone_traces_a_fight_and_a_loop_of_404s_to_their_deployments(cluster):
     missing = path(make("ConfigMap", "ops", "missing"))
     with (
         Live(cluster.kubeconfig, resources=("cm",), metrics=True, sample_requests=True) as live,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from rich.text import Text
 
 from kchurn.model.identities import ClientKey, Identity, proved
+from kchurn.model.query import GroupBy
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Group, Snapshot
 from kchurn.model.wording import count, number, short_user
@@ -27,7 +28,9 @@ class Groups(ranked.RankedView[Group]):
         by = session.place.group_by
         fit: Callable[[str, int], str] = shortening.path if by == "field" else shortening.name
         columns = [
-            Column(by.upper(), lambda group, width: text(fit(group.key, width)), least=17, most=70, sort="name"),
+            Column(
+                by.upper(), lambda group, width: text(fit(_title(group, by), width)), least=17, most=70, sort="name"
+            ),
             Column("OBJECTS", plain(lambda group: number(group.object_count)), least=7, right=True),
             ranked.change_column(ranked.change),
         ]
@@ -48,6 +51,10 @@ class Groups(ranked.RankedView[Group]):
     def pod(self, row: Group) -> ObjectKey | None:
         client = _client(row)
         return client.first_pod if client else None
+
+
+def _title(group: Group, by: GroupBy) -> str:
+    return short_user(group.key) if by == "writer" else group.key
 
 
 def _client(group: Group) -> Identity | None:
