@@ -251,8 +251,10 @@ def test_a_second_recorder_or_another_cluster_is_refused_and_harms_nothing(tmp_p
     with pytest.raises(WrongUsage, match="another kchurn is recording"):
         Folder(str(tmp_path), 4000, "one")
     sim.stop()
-    with pytest.raises(WrongUsage, match="another cluster"):
-        Folder(str(tmp_path), 4000, "two")
+    other = Recorded(tmp_path, 4000, cluster="two")
+    other.begin()
+    other.stop()
+    assert "is of another cluster" in other.said[0] and not other.recorder.status.is_recording
     assert len(segments(tmp_path)) == 1
 
 
@@ -265,7 +267,7 @@ def test_different_clusters_and_overlapping_files_are_refused_by_name(tmp_path):
     with pytest.raises(WrongUsage, match=r"same and .*one/kchurn-.* overlap from"):
         read(tmp_path / "one", tmp_path / "same")
     save(tmp_path / "other", [structs.replace(sim.events[0], context="other"), *sim.events[1:]])
-    with pytest.raises(WrongUsage, match=r"other \(context other\) are recordings of different clusters"):
+    with pytest.raises(WrongUsage, match=r"other \(context other\) and .*same .* different clusters"):
         read(tmp_path / "same", tmp_path / "other")
 
 

@@ -9,7 +9,7 @@ from kchurn.model.errors import WrongUsage
 from kchurn.model.events import Ended, Event, Ready, Tick
 from kchurn.model.overview import FindingSpan
 from kchurn.model.recorder import RecorderStatus
-from kchurn.sources.recordings.folder import Folder, NoRoom
+from kchurn.sources.recordings.folder import CannotRecord, Folder
 from kchurn.sources.recordings.header import Segment
 from kchurn.sources.recordings.segment import SegmentWriter
 from kchurn.sources.recordings.state import State
@@ -66,7 +66,7 @@ class FlightRecorder:
             elif self._is_time_to_begin(event):
                 self._findings.take()  # those of a time that was not recorded
                 self._begin(self._now)
-        except (OSError, NoRoom, WrongUsage) as error:
+        except (OSError, CannotRecord, WrongUsage) as error:
             self._stop(error)
 
     def close(self) -> None:
@@ -112,7 +112,7 @@ class FlightRecorder:
             return
         try:
             segment.write_state()
-        except (OSError, NoRoom) as error:
+        except (OSError, CannotRecord) as error:
             self._stop(error)
             return
         if not segment.has_state:

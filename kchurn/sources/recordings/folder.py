@@ -25,8 +25,8 @@ BLOCK_BYTES = 4096  # files take whole blocks, and `du` counts those
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-class NoRoom(Exception):
-    """`--keep` is too small. The message says why."""
+class CannotRecord(Exception):
+    """Stops the recording, and not the program. The message says why."""
 
 
 class Stored(NamedTuple):
@@ -53,7 +53,7 @@ class Folder:
     """Every file in it counts towards `keep_bytes`, and only segments under their own names are deleted."""
 
     def __init__(self, path: str, keep_bytes: int, cluster: str) -> None:
-        """Raises WrongUsage if it cannot be used at all, or belongs to another recorder or cluster."""
+        """Raises WrongUsage if it cannot be used at all, or another recorder has it."""
         self.path = Path(path)
         self.keep_bytes = keep_bytes
         self.cluster = cluster
@@ -64,14 +64,11 @@ class Folder:
         self._writing: Path | None = None
         self._writing_bytes = 0
         try:
-            self.take_stock()
+            self._hold_lock()
         except OSError as error:
             self.close()
             if error.errno not in _FULL:  # a full disk stops only the recording, when that begins
                 raise WrongUsage(f"cannot record to {path}: {error.strerror}.") from None
-        except WrongUsage:
-            self.close()
-            raise
 
     @property
     def size_bytes(self) -> int:
@@ -86,11 +83,11 @@ class Folder:
     def oldest_start(self) -> float | None:
         return next((stored.start for stored in self._segments.values() if stored.start), None)
 
-    def too_small(self, reason: str) -> NoRoom:
+    def too_small(self, reason: str) -> CannotRecord:
         others = ""
         if self._others_bytes > BLOCK_BYTES:  # the folder itself takes one
             others = f", of which other files in the folder take {size(self._others_bytes)},"
-        return NoRoom(f"--keep {size(self.keep_bytes)}{others} is too small: {reason}")
+        return CannotRecord(f"--keep {size(self.keep_bytes)}{others} is too small: {reason}")
 
     def take_stock(self) -> None:
         """Looks at what is there, since people copy files in and delete them."""
@@ -173,7 +170,10 @@ class Folder:
         if not segment or (segment.run, segment.number) != (named["run"], int(named["number"])):
             return None
         if segment.cluster != self.cluster:
-            raise WrongUsage(f"{path} is a recording of another cluster. Give each cluster a folder of its own.")
+            raise CannotRecord(
+                f"{path} is of another cluster, or from before this one's certificate authority changed. "
+                "Move those segments away, or record to another folder"
+            )
         try:
             start = datetime.fromisoformat(named["start"]).timestamp()
         except ValueError:

@@ -97,7 +97,7 @@ def _require_one_cluster(recordings: list[Recording]) -> None:
     if len(different) <= 1 and not all_are_segments:
         different = list(by_context.values())
     if len(different) > 1:
-        names = " and ".join(f"{one.path} (context {one.outline.context})" for one in different[:2])
+        names = " and ".join(sorted(f"{one.path} (context {one.outline.context})" for one in different[:2]))
         raise WrongUsage(f"{names} are recordings of different clusters. Read them one at a time.")
 
 
