@@ -28,7 +28,7 @@ def cost_figures(finding: Finding) -> list[str]:
         (measured.pod_restarts_per_minute, lambda amount: count(amount, "pod restart")),
         (measured.kube_proxy_syncs_per_minute, lambda amount: count(amount, "kube-proxy sync")),
         (measured.growth_bytes_per_minute, lambda amount: f"{size(amount)} of growth"),
-        (measured.server_seconds_per_minute, lambda amount: f"{duration(amount)} of server time"),
+        (measured.server_seconds_per_minute, lambda amount: f"{count(amount, 'second')} of server time"),
         (measured.requests_per_minute, lambda amount: count(amount, "request")),
         (measured.writes_per_minute, lambda amount: count(amount, "write")),
         (measured.bytes_per_minute, lambda amount: f"{size(amount)} stored"),
