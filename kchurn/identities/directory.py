@@ -44,7 +44,7 @@ class Directory:
         """For a writer whose writes a log signed as they were counted."""
         if not writer.user:
             return []
-        why = f"an audit log has {count(writer.writes, 'such write')} of it"
+        why = f"it made {count(writer.writes, 'such write')}"
         return [self.identity("audit", writer.user, [writer.pod] if writer.pod else [], why)]
 
     def of_writer(self, key: ObjectKey, writer: WriterCount, *, infer: bool) -> list[Identity]:
@@ -85,7 +85,7 @@ class Directory:
             client = client or write.client
         if client:
             pods = [client.pod] if client.pod else []
-            return [self.identity("audit", client.user, pods, "an audit log has this write")]
+            return [self.identity("audit", client.user, pods, "it made this write")]
         return self.of_shape(change.key, change.shape)
 
     def writers_behind(self, finding: Finding, cited: Collection[ObjectKey]) -> list[Witnessed]:
@@ -111,7 +111,7 @@ class Directory:
         names_users = not self._witness.follows_log or finding.evidence.get("source") == "audit log"
         logged = [name for name in finding.writers if name in self._logged_pods] if names_users else []
         if logged:
-            why = "an audit log has its requests"
+            why = "it made these requests"
             return [self.identity("audit", user, self._logged_pods[user], why) for user in logged[:MAX_IDENTITIES]]
         if writers:
             return self._proved(writers, "this object" if finding.object_count == 1 else "these objects")
@@ -174,7 +174,7 @@ class Directory:
         identities = []
         for one in witnessed[:MAX_IDENTITIES]:
             requests = count(one.requests, f"{one.verbs.most_common(1)[0][0].upper()} request")
-            where = "seen in flight" if one.basis == "sampled" else "in the audit log"
+            where = "seen in flight" if one.basis == "sampled" else "logged"
             identities.append(self.identity(one.basis, one.user, one.pods, f"{requests} for {what} {where}"))
         return identities
 
@@ -183,7 +183,7 @@ class Directory:
             return self.identity("sampled", user, (), f"{count(caught, 'such request')} seen in flight")
         if finding.evidence.get("client_from") == "sampled":
             return self.identity("sampled", user, (), "its requests took most of the time in samples")
-        return self.identity("audit", user, self._logged_pods.get(user, ()), "an audit log has its requests")
+        return self.identity("audit", user, self._logged_pods.get(user, ()), "it made these requests")
 
     def _askers(self, finding: Finding) -> list[Identity]:
         askers = proof.askers(self._witness.seen(), finding, self._evidence)

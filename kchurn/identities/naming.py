@@ -5,9 +5,9 @@ from collections.abc import Collection
 from msgspec import structs
 
 from kchurn.identities.directory import Directory
-from kchurn.model.findings import Finding
+from kchurn.model.findings import COSTS, Finding
 from kchurn.model.identities import how_to_prove, proved
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import Row
 from kchurn.model.wording import listing
 
@@ -18,6 +18,8 @@ _FIGHT_ADVICE = (
 
 
 def named_finding(finding: Finding, cited: Collection[ObjectKey], directory: Directory) -> Finding:
+    if _is_no_one_writers_doing(finding):
+        return finding
     writers = directory.writers_behind(finding, cited)
     identities = directory.of_finding(finding, writers)
     to_prove = None if proved(identities) else f"No client is proved: {how_to_prove()}"
@@ -33,6 +35,13 @@ def named_finding(finding: Finding, cited: Collection[ObjectKey], directory: Dir
         manager = finding.writers[0]
         return structs.replace(finding, summary=f"{names[0]} ({manager}){finding.summary.removeprefix(manager)}")
     return structs.replace(finding, summary=f"{listing(names, 2)}: {finding.summary}")
+
+
+def _is_no_one_writers_doing(finding: Finding) -> bool:
+    """kube-proxy's work can be a sum of many causes, or follow from pods, whose kubelets only report on them."""
+    if finding.pattern not in COSTS:
+        return False
+    return len(finding.writers) != 1 or any(key.resource == PODS for key in finding.objects)
 
 
 def _share_an_object(finding: Finding, directory: Directory) -> bool:

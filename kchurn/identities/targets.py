@@ -20,7 +20,7 @@ def of_client(client: ClientKey, witness: Witness, directory: Directory, evidenc
     """A log has every request, so samples count only for a client that is in none."""
     logged, pods = _logged(client, evidence)
     if logged:
-        why = f"an audit log has {count(logged.total(), 'request')} of it"
+        why = f"it made {count(logged.total(), 'request')}"
         return ClientDetail(directory.identity("audit", client.user, pods, why), _listed(logged))
     sampled = _sampled(client, witness)
     why = f"{count(sampled.total(), 'hit')} in samples, which measure time in the server and miss rare requests"

@@ -10,6 +10,14 @@ SHOWN_IDENTITIES = 3  # the JSON report has the rest
 SHOWN_NAMES = 2  # of pods, and of images
 UNPROVED = "Client not proved"
 
+# A custom resource's kind cannot be told from its plural, so it goes by that.
+_KINDS = {
+    "deployments.apps": "Deployment",
+    "statefulsets.apps": "StatefulSet",
+    "daemonsets.apps": "DaemonSet",
+    "replicasets.apps": "ReplicaSet",
+    "jobs.batch": "Job",
+}
 _LABELS: dict[Basis, str] = {"audit": "Client (audit log)", "sampled": "Client (sampled)", "inferred": "Candidate"}
 
 
@@ -18,28 +26,22 @@ def label(identity: Identity) -> str:
 
 
 def describe(identity: Identity) -> str:
-    """For example `deployment ops/tagger, as ops:tagger, pod tagger-x2k4p, image tagger:1.4: ` and why."""
+    """For example `Deployment ops/tagger, as ops:tagger, pod tagger-x2k4p, image tagger:1.4: ` and why."""
     parts = [short_user(identity.user)]
     workload = identity.workload
     if workload and workload.resource != PODS:  # a bare pod is named below
-        parts = [f"{_noun(workload.resource)} {workload}", f"as {parts[0]}"]
+        parts = [f"{_KINDS.get(workload.resource, workload.resource)} {workload}", f"as {parts[0]}"]
     for noun, names in (("pod", identity.pods), ("image", identity.images)):
         if names:
             parts.append(f"{noun} {listing(names, SHOWN_NAMES)}")
     return f"{', '.join(parts)}: {identity.why}"
 
 
-def _noun(resource: str) -> str:
-    """A custom resource's singular cannot be told from its plural."""
-    plural, _, group = resource.partition(".")
-    return plural.removesuffix("s") if group in ("", "apps", "batch") else plural
-
-
 def of_finding(finding: Finding, *, sample_with: str = "--sample-requests") -> list[tuple[str, str]]:
     """Each label with its words. A user that the summary names, with no workload to add, is not repeated."""
     telling = [one for one in finding.identities if one.workload or one.user not in finding.writers]
     lines = [(label(identity), describe(identity)) for identity in telling[:SHOWN_IDENTITIES]]
-    if not proved(finding.identities):
+    if finding.to_prove:
         lines.append((UNPROVED, how_to_prove(sample_with)))
     return lines
 

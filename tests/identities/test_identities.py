@@ -99,7 +99,7 @@ def test_two_sampled_clients_under_one_manager_are_a_fight():
     assert row(report, "flags").updates == 40
     for text in (table_report.render(report, None, colour=False), markdown_report.render(report)):
         assert "example.test/cost-tagger:1" in text and "not proved" not in text
-        assert "deployment ops/cost-tagger" in text
+        assert "Deployment ops/cost-tagger" in text
 
 
 def test_a_second_client_that_writes_another_field_makes_no_fight():

@@ -1,14 +1,17 @@
 """What is done with a client once it is proved: groups, its list of targets, and the gate."""
 
 import pytest
+from msgspec import structs
 
 from kchurn.engine.gate import Gate
-from kchurn.identities import targets
+from kchurn.identities import naming, targets
+from kchurn.identities.directory import Directory
 from kchurn.model import events
 from kchurn.model.identities import ClientKey
 from kchurn.model.logged import RequestsLogged
 from kchurn.model.query import Query
 from kchurn.model.requests import Client, Request
+from kchurn.model.resources import ObjectKey
 from kchurn.model.settings import MIB, Allowance
 from kchurn.views import markdown_report, table_report
 from kchurn.views.tui.tabs import writers
@@ -191,6 +194,21 @@ def test_every_finding_with_no_proved_client_says_how_to_get_one():
     for text in (table_report.render(report, None, colour=False), markdown_report.render(report)):
         assert text.count("not proved") == len(report.findings)
     assert sampled_fight().report().findings[0].to_prove is None
+
+
+@pytest.mark.parametrize(
+    ("writers", "resource", "asks"),
+    [(["kopf"], "endpoints", True), ([], "services", False), (["kubelet"], "pods", False)],
+)
+def test_kube_proxys_work_needs_a_client_only_where_one_writer_is_its_cause(writers, resource, asks):
+    cluster = sampled_fight()
+    key = ObjectKey(resource, "shop", "web")
+    cost = structs.replace(
+        cluster.report().findings[0], pattern="kube-proxy-sync", writers=writers, objects=[key], identities=[]
+    )
+    witness = cluster.pipeline.witness
+    directory = Directory(witness, witness.survey(fresh=True), cluster.pipeline.evidence)
+    assert bool(naming.named_finding(cost, [key], directory).to_prove) == asks
 
 
 def test_a_smaller_memory_limit_holds_fewer_accounts():
