@@ -166,6 +166,16 @@ def test_a_list_with_a_selector_is_not_told_to_use_one():
     assert "narrow it" not in finding.advice and "still goes through every object" in finding.advice
 
 
+def test_a_list_that_is_sometimes_rejected_is_still_one_list():
+    sim = Simulation(healthy=False)
+    sim.begin()
+    for code in [200, 429] * 10:
+        log(sim, "poller", code=code)
+        sim.wait(1)
+    [loop] = sim.report().findings
+    assert "LISTs all pods over and over" in loop.summary
+
+
 def test_dear_lists_that_are_also_a_read_loop_are_one_cause():
     dear, loop = listing([1] * 12).findings
     assert (dear.pattern, loop.pattern, loop.cause) == (PATTERN, "read-loop", dear.id)

@@ -144,7 +144,7 @@ def _of_resource(evidence: Evidence, traffic: ResourceTraffic, run: _Run, scope:
     resource = traffic.resource
     lists = run.lists
     where = "cluster-wide" if scope == "cluster" else "namespaced"
-    spent = duration(lists.seconds) + " of server time"
+    spent = count(lists.seconds, "second") + " of server time"
     if lists.sent_bytes:
         spent += f" and {size(lists.sent_bytes)}"
     which = count(lists.count, f"{where} LIST")

@@ -5,6 +5,8 @@ from dataclasses import replace
 from http import HTTPStatus
 from statistics import median
 
+from msgspec import structs
+
 from kchurn.evidence.clients import ANY_NAME, LATER_PAGES, READS, ClientRequests, Span, Target
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.object_history import ObjectHistory
@@ -168,7 +170,9 @@ def _weight(target: Target) -> int:
     return WHOLE_LIST_WEIGHT if _lists_everything(target) else WEIGHTS[target.verb]
 
 
-def _what_it_reads(targets: list[Target]) -> str:
+def _what_it_reads(answered: list[Target]) -> str:
+    """A request is one target, however many codes it is answered with."""
+    targets = list(dict.fromkeys(structs.replace(target, code=None) for target in answered))
     busiest = targets[0]
     if busiest.verb == "watch":
         return f"reopens its watch of {busiest.resource}"
