@@ -134,8 +134,8 @@ def net_change(row: Row) -> str | None:
 
 
 def net_changes(snapshot: Snapshot) -> Iterator[str]:
-    """Of the first few rows that are neither expected nor echoes of another."""
-    rows = (row for row in snapshot.objects if not row.expected and not row.follows)
+    """Of the first few rows that are not expected, not Events, and not echoes of another."""
+    rows = (row for row in snapshot.objects if not (row.expected or row.follows or row.about))
     sentences = (f"{row.kind} {row.key}: {sentence}" for row in rows if (sentence := net_change(row)))
     return islice(sentences, LISTED_NET_CHANGES)
 

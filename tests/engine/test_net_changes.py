@@ -8,7 +8,7 @@ from kchurn.model import events
 from kchurn.model.query import MarkedChange, Query
 from kchurn.model.resources import ObjectKey
 from kchurn.model.settings import Settings
-from kchurn.views import json_report
+from kchurn.views import json_report, markdown_report, table_report
 from tests.support.live import row
 from tests.support.objects import make
 from tests.support.simulation import Simulation
@@ -47,6 +47,15 @@ def test_a_report_says_what_all_the_writes_add_up_to_and_gives_no_value():
     }
     sim.patch(config, {"data": dict.fromkeys("wxyz", "1")}, "writer")
     assert row(sim.snapshot(), "flags").net_change.summary == "152 writes, and 5 fields differ"
+
+
+def test_the_table_and_markdown_have_the_sentence():
+    sim, config = flags()
+    write(sim, config, "b", "c", "private")
+    sentence = "3 writes, and nothing differs but data.mode and resourceVersion"
+    assert f"ConfigMap shop/flags: {sentence}" in table_report.render(sim.snapshot(), None, colour=False)
+    markdown = markdown_report.render(sim.snapshot())
+    assert sentence in markdown and "private" not in markdown
 
 
 def test_it_starts_again_with_the_counters_and_with_a_new_object_of_the_same_name():

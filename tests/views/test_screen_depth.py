@@ -1,7 +1,9 @@
 """The present, and one object in depth."""
 
+import contextlib
 import re
 
+from kchurn.sources.recordings.writer import Recorder
 from tests.support import objects
 from tests.support.objects import make, stamp
 from tests.support.screens import Replayed, Simulated, screen
@@ -48,14 +50,21 @@ async def test_a_fix_shows_as_before_and_after_and_its_row_and_finding_say_that_
         assert "Stopped: not seen for 4" in driver.text and "Findings (" not in driver.text
 
 
-async def test_a_replay_takes_the_mark_again_when_it_passes_it():
-    async with screen(Replayed(), (80, 24)) as driver:
-        await driver.press("space", "b", "greater_than_sign")
-        marked = driver.cursor
-        await driver.burst("less_than_sign", "less_than_sign")
-        assert "BEFORE" not in driver.text
-        await driver.burst("greater_than_sign", "greater_than_sign")
-        assert driver.cursor == marked and "→" in marked
+async def test_a_replay_shows_the_same_and_takes_the_mark_again_when_it_passes_it(tmp_path):
+    sim = beating()
+    sim.wait(160)
+    with contextlib.closing(Recorder(tmp_path / "r", force=False, max_bytes=None)) as recorder:
+        for event in sim.events:
+            recorder.write(event)
+    forward = "greater_than_sign"  # ten seconds
+    async with screen(Replayed(recording=str(tmp_path / "r")), (80, 24)) as driver:
+        await driver.burst("space", *[forward] * 3, "b", *[forward] * 12)
+        assert re.match(r"▸ +120 → +0 ConfigMap +shop/beat +stopped 1\d\ds ago", driver.cursor)
+        after = driver.cursor
+        await driver.burst(*["less_than_sign"] * 13)
+        assert "BEFORE" not in driver.text and "stopped" not in driver.text
+        await driver.burst(*[forward] * 13)
+        assert driver.cursor == after and "■ stopped" in driver.text
 
 
 async def test_the_changes_open_on_the_writes_that_the_finding_is_about_and_count_those_between():

@@ -1,5 +1,6 @@
 """Columns, and how they share a terminal's width."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from kchurn.views.styled import text
 
 ROOMY_WIDTH = 100  # from which two spaces part the columns
 CURSOR_WIDTH = 1
+NARROWEST_SHARE = 0.75  # of a column's least; with less, its cells could not be read
 
 Cell = Callable[[Any, int], Text]  # given a row and the column's width
 
@@ -36,6 +38,11 @@ def plain(read: Callable[[Any], object], style: str = "") -> Cell:
     return lambda row, _: text((str(read(row) or ""), style))
 
 
+def _width(column: Column, share: float) -> int:
+    """A negative share is a shortage, which those that can stretch also bear."""
+    return max(column.least + math.floor(column.stretch * share), math.ceil(column.least * NARROWEST_SHARE))
+
+
 class Fitted:
     """Each column gets its least, and a share of the rest that matches how much more it could use."""
 
@@ -45,9 +52,9 @@ class Fitted:
         optional = sorted((column for column in shown if column.from_width), key=lambda column: column.from_width)
         while optional and self._needed(shown) > width:
             shown.remove(optional.pop())
-        spare = max(width - self._needed(shown), 0)
+        spare = width - self._needed(shown)
         share = min(spare / max(sum(column.stretch for column in shown), 1), 1)
-        self._widths = [(column, column.least + int(column.stretch * share)) for column in shown]
+        self._widths = [(column, _width(column, share)) for column in shown]
 
     def _needed(self, columns: Sequence[Column]) -> int:
         return CURSOR_WIDTH + sum(column.least for column in columns) + self._gap * (len(columns) - 1)
