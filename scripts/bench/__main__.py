@@ -2,7 +2,7 @@
 
 import sys
 
-from scripts.bench import audit_logs, offline, readers, watches
+from scripts.bench import audit_logs, offline, readers, seeking, watches
 
 PARTS = {
     part.__name__: part
@@ -21,6 +21,8 @@ PARTS = {
         audit_logs.audit_log,
         audit_logs.large_audit_log,
         audit_logs.unique_names,
+        seeking.steps,
+        seeking.night,
         offline.load,
     )
 }
