@@ -9,6 +9,7 @@ from kchurn.findings.merge import MergedFinding
 from kchurn.findings.result import Result
 from kchurn.findings.rhythm import SHORTEST_LASTS_SECONDS
 from kchurn.findings.store import ResultStore
+from kchurn.model.changes import Shape
 from kchurn.model.findings import MAX_LISTED_OBJECTS
 from kchurn.model.paths import is_under
 
@@ -121,9 +122,21 @@ def _would_be_seen(one: MergedFinding, evidence: Evidence) -> bool:
 
 
 def _paces(result: Result, counts: Counts) -> Iterator[Pace]:
-    """Of the writes to the fields that a result is about."""
-    for key in result.moved[:MAX_LISTED_OBJECTS] if result.paths else ():
+    """Of the writes that a result may be about."""
+    for key in result.moved[:MAX_LISTED_OBJECTS]:
         row = counts.rows.get(key)
         for shape, counted in row.shapes.items() if row else ():
-            if counted.pace and any(is_under(path, result.paths) for path in shape.paths):
+            if counted.pace and _may_be_about(result, shape):
                 yield counted.pace
+
+
+def _may_be_about(result: Result, shape: Shape) -> bool:
+    """Where the fields of either were not seen, the writer decides. A row with very many paths keeps only sections."""
+    if result.paths and shape.paths:
+        return any(is_under(path, result.paths) for path in shape.paths) or any(
+            is_under(path, shape.paths) for path in result.paths
+        )
+    if result.paths and shape.action != "update":
+        return False
+    writer = shape.writer
+    return not (result.writers and writer.name) or writer.user in result.writers or writer.manager in result.writers

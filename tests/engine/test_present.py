@@ -1,13 +1,14 @@
 """What the screen is told of the present: rates, what has stopped, and the mark."""
 
 import pytest
+from msgspec import structs
 
 from kchurn.model import events
 from kchurn.model.resources import CONFIGMAPS
 from tests.support import objects, stories
 from tests.support.live import row
 from tests.support.objects import make, stamp
-from tests.support.simulation import Simulation
+from tests.support.simulation import START, Simulation
 
 FAST = 60 / 130
 
@@ -145,3 +146,20 @@ def test_a_pile_that_stops_growing_says_so_instead_of_vanishing():
     stories.play(sim, [stories.reports_pile_up(sim)], 50)
     sim.wait(30)
     assert stopped(look(sim)) == {"policy": pytest.approx(30, abs=2)} and not sim.snapshot().findings
+
+
+def test_a_loop_whose_fields_are_not_seen_is_not_called_stopped_while_its_check_waits():
+    sim, config = cluster("config")
+    feed = sim.feed
+    sim.feed = lambda event: feed(
+        structs.replace(event, skim=True) if isinstance(event, events.ObjectSeen) and sim.now > START + 60 else event
+    )
+    sim.begin()
+    for number in range(300):
+        sim.patch(config, {"data": {"at": stamp(sim.now, fraction=True)}}, "writer")
+        sim.wait(0.4)
+        if number > 150 and number % 10 == 0:
+            snapshot = look(sim)
+            assert not snapshot.present.stopped_seconds
+    sim.wait(15)
+    assert look(sim).objects[0].rate.stopped_seconds
