@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from kchurn.counts.pace import SHORTEST_STRETCH_SECONDS, Pace
 from kchurn.counts.writes import Counts
+from kchurn.engine.quiet import Quiet
 from kchurn.evidence.evidence import Evidence
 from kchurn.findings.merge import MergedFinding
 from kchurn.findings.result import Result
@@ -63,9 +64,10 @@ def for_screen(
 ) -> tuple[list[MergedFinding], dict[str, float]]:
     """The findings, and by id for how long each has stopped. With no `past`, all is history and keeps its order."""
     aged_out = past.aged_out(standing, evidence.now) if past else []
+    quiet = Quiet(evidence)
     stopped = {}
     for one in (*standing, *aged_out):
-        if seconds := _stopped_seconds(one, evidence, counts):
+        if seconds := _stopped_seconds(one, quiet, counts):
             stopped[one.finding.id] = seconds
     merged = [*standing, *(one for one in aged_out if one.finding.id in stopped)]
     if past:
@@ -85,12 +87,13 @@ def _in_order(merged: Sequence[MergedFinding], stopped: Container[str]) -> list[
     return sorted(merged, key=order)
 
 
-def _stopped_seconds(one: MergedFinding, evidence: Evidence, counts: Counts) -> float | None:
+def _stopped_seconds(one: MergedFinding, quiet: Quiet, counts: Counts) -> float | None:
     """Each of its results must have been quiet for longer than its own period allows."""
-    now = evidence.now
+    now = counts.now
     if any(now - result.last <= _patience_seconds(result) for _, result in one.results):
         return None
-    if not _would_be_seen(one, evidence):
+    listed = one.results[:MAX_LISTED_OBJECTS]
+    if not all(quiet.confirms(filed, since=now - _patience_seconds(filed.result)) for filed in listed):
         return None
     last = max(result.last for _, result in one.results)
     for _, result in one.results:
@@ -110,15 +113,6 @@ def _patience_seconds(result: Result) -> float:
     if result.last - result.first < SHORTEST_STRETCH_SECONDS:  # it may be the first burst of many
         return max(result.lasts_seconds, SHORTEST_LASTS_SECONDS)
     return result.lasts_seconds
-
-
-def _would_be_seen(one: MergedFinding, evidence: Evidence) -> bool:
-    """Silence proves nothing while a watch is down, or the metrics are not being read."""
-    _, result = one.results[0]
-    if not result.cited:
-        sample = evidence.metrics.latest
-        return not sample or sample.time > result.last + result.lasts_seconds
-    return evidence.watches.unbroken(result.cited[0], since=evidence.now - _patience_seconds(result))
 
 
 def _paces(result: Result, counts: Counts) -> Iterator[Pace]:

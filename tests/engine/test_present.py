@@ -4,7 +4,9 @@ import pytest
 from msgspec import structs
 
 from kchurn.model import events
+from kchurn.model.requests import Client, Request
 from kchurn.model.resources import CONFIGMAPS
+from tests.findings.test_requests import sample
 from tests.support import objects, stories
 from tests.support.live import row
 from tests.support.objects import make, stamp
@@ -163,3 +165,28 @@ def test_a_loop_whose_fields_are_not_seen_is_not_called_stopped_while_its_check_
             assert not snapshot.present.stopped_seconds
     sim.wait(15)
     assert look(sim).objects[0].rate.stopped_seconds
+
+
+@pytest.mark.parametrize(("later_gets", "has_stopped"), [(0, True), (550, False)])
+def test_requests_in_metrics_that_only_slip_under_the_threshold_have_not_stopped(later_gets, has_stopped):
+    sim, *_ = cluster()
+    sample(sim, {})
+    sim.begin()
+    gets = 0
+    for more in [700] * 3 + [later_gets] * 3:
+        sim.wait(30)
+        gets += more
+        sample(sim, {("get", 200): gets})
+    assert [one.pattern for one in look(sim).findings] == ["read-loop"] * has_stopped
+    assert bool(look(sim).present.stopped_seconds) is has_stopped
+
+
+@pytest.mark.parametrize(("later_gap", "has_stopped"), [(200, True), (20, False)])
+def test_a_client_that_only_slows_down_has_not_stopped(later_gap, has_stopped):
+    sim, *_ = cluster()
+    sim.begin()
+    client = Client("poller", None, "poller/1", None, None)
+    for gap in [0.5] * 100 + [later_gap] * (200 // later_gap):
+        sim.feed(Request(sim.now, client=client, verb="get", resource=CONFIGMAPS, namespace="a", name="b", code=200))
+        sim.wait(gap)
+    assert bool(look(sim).present.stopped_seconds) is has_stopped
