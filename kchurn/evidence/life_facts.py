@@ -2,10 +2,9 @@
 
 import re
 import zlib
-from datetime import datetime
 from typing import Any, NamedTuple
 
-from kchurn.kube.documents import Document, maps
+from kchurn.kube.documents import Document, maps, seconds_of
 from kchurn.model.resources import JOBS, NODES, PODS
 
 _REVISION_LABELS = ("controller-revision-hash", "pod-template-hash")
@@ -34,7 +33,11 @@ def read_life_facts(resource: str, document: Document) -> LifeFacts:
     spec = document.mapping("spec") if resource == PODS else {}
     revision = "".join(document.labels.get(label, "") for label in _REVISION_LABELS) if resource == PODS else ""
     conditions = tuple(
-        (str(condition.get("type")), str(condition.get("reason") or ""), _seconds(condition.get("lastTransitionTime")))
+        (
+            str(condition.get("type")),
+            str(condition.get("reason") or ""),
+            seconds_of(condition.get("lastTransitionTime")),
+        )
         for condition in maps(status.get("conditions"))
         if condition.get("status") == "True"
     )
@@ -68,10 +71,3 @@ def _checksum(resource: str, document: Document, revision: str) -> int:
     else:
         parts = [bytes(document.sections.get(name, b"")) for name in _CONTENT_SECTIONS]
     return zlib.crc32(b"\0".join(parts))
-
-
-def _seconds(time: object) -> float | None:
-    try:
-        return datetime.fromisoformat(str(time)).timestamp()
-    except (ValueError, OverflowError):
-        return None

@@ -1,5 +1,6 @@
 """A Kubernetes object, decoded only as far as it is asked about."""
 
+from datetime import datetime
 from typing import Any
 
 from msgspec import DecodeError, Raw, Struct, json
@@ -99,3 +100,11 @@ def dig(tree: Any, *names: str) -> Any:
 def maps(items: Any) -> list[dict[str, Any]]:
     """The maps in what should be a list of them."""
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def seconds_of(timestamp: object) -> float | None:
+    """Since the epoch, if it is a time."""
+    try:
+        return datetime.fromisoformat(str(timestamp)).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -1,11 +1,10 @@
 """Who wrote a version: the owner of the changed fields. Times only confirm, or rule out."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from functools import lru_cache
 
 from kchurn.changes.attribution.claims import claims
-from kchurn.kube.documents import Document, ManagedFieldsEntry
+from kchurn.kube.documents import Document, ManagedFieldsEntry, seconds_of
 from kchurn.model.changes import Certainty, Edit, Writer
 from kchurn.model.paths import Path
 
@@ -44,10 +43,7 @@ def _clients(entries: Sequence[ManagedFieldsEntry]) -> list[ManagedFieldsEntry]:
 
 @lru_cache(4096)
 def _seconds(time: str | None) -> float:
-    try:
-        return datetime.fromisoformat(time or "").timestamp()
-    except (ValueError, OverflowError):
-        return 0
+    return seconds_of(time) or 0
 
 
 def of_creation(new: Document, selected_at: float | None) -> Writer:
