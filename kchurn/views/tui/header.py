@@ -72,8 +72,7 @@ def banner(snapshot: Snapshot, console: Console, *, width: int, height: int) -> 
 def _first_cause(snapshot: Snapshot) -> Text:
     alerting = causes(finding for finding in snapshot.findings if not finding.allowed)
     if alerting:
-        first = alerting[0]
-        return clickable(text(present.verdict(first, snapshot.present), "  ", first.lead.summary), "view('findings')")
+        return clickable(present.headline(alerting[0], snapshot.present), "view('findings')")
     if snapshot.findings:
         accepted = count(len(causes(snapshot.findings)), "accepted one")
         return text((f"No findings so far, apart from {accepted}.", FAINT))

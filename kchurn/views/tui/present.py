@@ -56,5 +56,9 @@ def verdict(cause: Cause, present: Present) -> Text:
     return text((f"■ stopped {brief(seconds)} ago: {cause.patterns}", FAINT if cause.allowed else STOPPED))
 
 
+def headline(cause: Cause, present: Present) -> Text:
+    return text(verdict(cause, present), "  ", cause.lead.summary)
+
+
 def stopped_sentence(seconds: float) -> Text:
     return text((" Stopped: ", f"bold {STOPPED}"), f"not seen for {duration(seconds)}, well past its own period.")

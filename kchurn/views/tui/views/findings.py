@@ -27,7 +27,7 @@ SHOWN_NAMES = 3  # of a finding's writers, fields and objects; Enter lists the o
 def _subject(cause: Cause, width: int) -> Text:
     finding = cause.lead
     if not finding.objects:
-        return text(finding.resource or "")
+        return text((finding.resource or "").partition(".")[0])
     more = f" and {number(finding.object_count - 1)} more" if finding.object_count > 1 else ""
     return text(shortening.name(str(finding.objects[0]), width - len(more)), (more, FAINT))
 

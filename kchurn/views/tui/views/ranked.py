@@ -1,5 +1,6 @@
 """What the views of objects and of groups share: their cells, and the notes under their rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, TypeVar
@@ -52,8 +53,8 @@ def _writer(row: Counters, width: int) -> Text:
     full = phrases.writers(row)
     names, has_others, _ = full.partition(" and ")
     others = _OTHERS if has_others else ""
-    # A service account reads well enough without its namespace.
-    bare = " ".join(word if word.startswith("system:") else word.rpartition(":")[2] for word in names.split(" "))
+    # A service account or a workload reads well enough without its namespace.
+    bare = " ".join(word if word.startswith("system:") else re.split("[:/]", word)[-1] for word in names.split(" "))
     brief = phrases.briefly(bare)
     forms = [full, names + others, bare + others, brief + others]
     if phrases.FIGHT in brief:
