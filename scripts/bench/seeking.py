@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 
+import psutil
 from msgspec import Raw
 
 from kchurn.changes.tracker import key_of
@@ -103,7 +104,9 @@ def steps_in(path, name):
     _show(player, Control("seek", 0.97))
     yield f"{name}: a step back, before the search", _seconds(player, [Control("skip", -1)])
     yield f"{name}: the search, in the background", f"{_timed(lambda: player.work_ahead(FOR_EVER)):.0f} s"
-    yield f"{name}: a step back", _seconds(player, [Control("skip", -1)] * 19)
+    yield f"{name}: a step back", _seconds(player, [Control("skip", -1)] * 18)
+    yield f"{name}: a step forward", _seconds(player, [Control("skip", 1)] * 18)
+    yield f"{name}: memory then", f"{psutil.Process().memory_info().rss >> 20} MiB"
 
 
 def jumps_in(path):

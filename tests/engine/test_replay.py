@@ -12,7 +12,8 @@ from kchurn.engine.snapshot_builder import build_snapshot
 from kchurn.model.overview import FindingSpan
 from kchurn.model.query import Control, Query
 from kchurn.model.settings import Files, Selection, Settings
-from kchurn.sources.files import FileSource
+from kchurn.sources.files import DEMO_AUDIT_LOG, FileSource
+from kchurn.sources.opening import say_nothing
 from kchurn.sources.recordings import segment
 from kchurn.sources.recordings.writer import Recorder
 from tests.support.nights import Recorded, churn, config_maps, counts_of
@@ -65,7 +66,7 @@ def as_if_large(monkeypatch):
 
 
 def source_of(path, **settings):
-    return FileSource(Settings(files=Files(str(path)), window_seconds=WINDOW_SECONDS, **settings), print)
+    return FileSource(Settings(files=Files(str(path)), window_seconds=WINDOW_SECONDS, **settings), say_nothing)
 
 
 def go(player, time):
@@ -133,7 +134,7 @@ def test_a_checkpoint_holds_all_that_the_screen_shows(monkeypatch):
     """This fails for state that cannot be pickled, or that a copy does not recognise."""
     monkeypatch.setattr(route, "RESTORING_COST", 0)
     monkeypatch.setattr(checkpoints, "LEAST_SPACING_WRITES", 500)
-    player = Player(FileSource(Settings(files=Files(demo=True)), lambda doing, share: None))
+    player = Player(FileSource(Settings(files=Files(demo=True)), say_nothing))
     time = player.start + 0.9 * (player.end - player.start)
     straight = go(player, time)
     player.work_ahead(FOR_EVER)
@@ -181,3 +182,12 @@ async def test_the_brackets_jump_between_landmarks_and_say_what_is_there(night):
             visited.append(replayed.player.state.position)
         assert visited == [times[0], times[1], times[0], times[0]]
         await driver.wait_for("No earlier peak or finding")
+
+
+def test_an_audit_log_alone_opens_at_its_end_and_seeks_back():
+    player = Player(FileSource(Settings(files=Files(audit_logs=(str(DEMO_AUDIT_LOG),))), say_nothing))
+    player.catch_up(FOR_EVER)
+    whole = build_snapshot(player.pipeline, ROWS).totals.writes
+    half = go(player, (player.start + player.end) / 2).totals.writes
+    assert 0 < half < whole == go(player, player.end).totals.writes
+    assert player.work_ahead(FOR_EVER) and player.state.overview is None

@@ -140,7 +140,7 @@ class Player:
         routes = self._routes
         playhead = routes.quickest(goal, self._playhead)
         self._pass_mark_to(playhead)
-        self._playhead = playhead
+        self._switch_to(playhead)
         self._seek_from = playhead.position
         is_long = routes.writes.between(playhead.position, goal) > LONG_SEEK_WRITES
         rules_seconds = routes.rules_seconds((goal - playhead.position) / RULE_RUNS_A_SEEK)
@@ -178,14 +178,26 @@ class Player:
         else:
             playhead = routes.counting_by(wanted_since)
         self._pass_mark_to(playhead)
+        try:
+            yield from self._reach_goal(playhead)
+        except GeneratorExit:  # the user has moved on
+            playhead.discard()
+            raise
+        self._switch_to(playhead)
+        self._settling = self._settle(playhead)
+
+    def _reach_goal(self, playhead: Playhead) -> Iterator[None]:
         reached = None
         while reached != self._goal:  # playing moves it
             reached = self._goal
-            for _ in playhead.play(reached, rules_seconds=routes.rules_seconds(LOOK_SECONDS)):
+            for _ in playhead.play(reached, rules_seconds=self._routes.rules_seconds(LOOK_SECONDS)):
                 yield
         playhead.run_rules()
-        self._playhead = playhead
-        self._settling = self._settle(playhead)
+
+    def _switch_to(self, playhead: Playhead) -> None:
+        if playhead is not self._playhead:
+            self._playhead.discard()
+            self._playhead = playhead
 
     def _pass_mark_to(self, playhead: Playhead) -> None:
         if playhead.pipeline.marked_at != self.pipeline.marked_at:

@@ -74,6 +74,10 @@ class Playhead:
     def is_counting(self) -> bool:
         return self.pipeline.counting and not self.pipeline.interruptions.is_open
 
+    def discard(self) -> None:
+        """Frees its pipeline at once. That refers to itself, so several could pile up before a garbage collection."""
+        vars(self.pipeline).clear()
+
     def reset(self) -> None:
         self.was_reset = True
         self.pipeline.feed(Ready(self.position))

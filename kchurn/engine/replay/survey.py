@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kchurn.engine.findings_log import LOOK_SECONDS, FindingsLog
 from kchurn.engine.replay import landmarks
+from kchurn.engine.replay.playhead import Playhead
 from kchurn.engine.replay.route import Routes
 from kchurn.engine.replay.write_curve import WriteCurve
 from kchurn.model.events import ObjectSeen, Tick
@@ -46,11 +47,15 @@ class Survey:
     def run(self) -> Iterator[None]:
         """Yields whenever it can be paused."""
         for since, until in self._stretches:
+            playhead = self._routes.counting_by(since)
+            log = self._log = FindingsLog(playhead.pipeline)
             try:
-                yield from self._play(since, until)
-            finally:  # also when it is given up, since the log holds a whole pipeline
-                self._spans += self._log.take() if self._log else []
+                yield from self._play(playhead, log, since, until)
+                log.look()
+            finally:  # also when it is given up
+                self._spans += log.spans
                 self._log = None
+                playhead.discard()
         self._played_seconds = None
         self._overview = None
 
@@ -61,9 +66,7 @@ class Survey:
         stretches = ((max(start_of(one), self._start), min(one.outline.end, self._end)) for one in unsearched)
         return [(since, until) for since, until in stretches if since < until]
 
-    def _play(self, since: float, until: float) -> Iterator[None]:
-        playhead = self._routes.counting_by(since)
-        log = self._log = FindingsLog(playhead.pipeline)
+    def _play(self, playhead: Playhead, log: FindingsLog, since: float, until: float) -> Iterator[None]:
         played_before = self._played_seconds or 0
         for event in playhead.play(until, rules_seconds=self._routes.rules_seconds(LOOK_SECONDS)):
             if isinstance(event, Tick) and playhead.pipeline.counting:
