@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from kchurn.model.changes import Writer
 from kchurn.model.paths import Path, spell
-from kchurn.model.wording import listing
+from kchurn.model.wording import UNKNOWN_WRITER, listing
 
 LONGEST_FIELD_CHARACTERS = 56
 
@@ -24,7 +24,7 @@ def writer_names(writers: Iterable[Writer]) -> list[str]:
 
 def who(writers: Sequence[Writer]) -> str:
     """The start of a sentence."""
-    return listing([str(writer) for writer in writers], 2) or "An unknown writer"
+    return listing([str(writer) for writer in writers], 2) or UNKNOWN_WRITER
 
 
 def who_does(writers: Sequence[Writer], verb: str) -> str:

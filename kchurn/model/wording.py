@@ -11,6 +11,8 @@ import humanize
 # Controls, bidi overrides, line separators and surrogates: each would act on a terminal instead of showing.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 
+UNKNOWN_WRITER = "An unknown writer"  # begins a sentence
+
 # Each unit, its seconds, and from how many seconds it is used: "80 seconds" reads better than "1.3 minutes".
 _TIME_UNITS = (
     ("days", 86400, 1.5 * 86400),

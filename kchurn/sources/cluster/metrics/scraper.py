@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from kchurn.evidence.server_metrics import STARTING_SAMPLE_SECONDS
 from kchurn.model.events import Impact, MetricsSample, Notice, Sink
 from kchurn.sources.cluster.client import ApiClient, Failure
 from kchurn.sources.cluster.clock import Clock
@@ -38,11 +39,14 @@ class Scraper(Feed):
         self._was_refused = False
         self._processes: set[float] = set()
         self._due = 0.0
+        self._sampled_at = math.inf
         self._close_look = CloseLook()
         self._extra_due = math.inf
         self._scraping = asyncio.Lock()
 
     async def run(self) -> None:
+        if self._clock.now() - self._sampled_at >= STARTING_SAMPLE_SECONDS:
+            self._due = 0  # counting began too long after the opening sample, so rates need another to start from
         while not self._has_given_up:
             await asyncio.sleep(max(min(self._due, self._extra_due) - self._clock.now(), 0))
             if self._clock.now() >= min(self._due, self._extra_due):
@@ -74,6 +78,7 @@ class Scraper(Feed):
             self._failed(str(error), None)
         else:
             self._was_refused = False
+            self._sampled_at = sample.time
             self._processes.add(sample.process)
             self._emit(Notice(self._clock.stamp(), "metrics", None))
             self._close_look.see(sample.time, sample.storage.size_bytes if sample.storage else None)
