@@ -6,7 +6,7 @@ from kchurn.model import events
 from tests.identities.test_identities import Cluster, names
 
 
-def findings(caught, *, gets=150, writes=0, **selection):
+def findings(caught, *, gets=150, writes=0, written=False, **selection):
     """`caught` has the client and the object of each sampled GET in 30 s."""
     cluster = Cluster()
     if selection:
@@ -15,6 +15,8 @@ def findings(caught, *, gets=150, writes=0, **selection):
     cluster.feed(events.MetricsSample(cluster.now, 1, (), (), {}, {}, {}, {}, {}))
     for client, name in caught:
         cluster.sample(client, "get", name)
+        if written:
+            cluster.write(f"v{cluster.now}")
         cluster.wait(30 / len(caught))
     counters = (("configmaps", "get", 200, gets), ("configmaps", "create", 201, writes))
     cluster.feed(events.MetricsSample(cluster.now, 1, counters, (), {}, {}, {}, {}, {}))
@@ -30,13 +32,18 @@ def test_samples_name_a_loop_that_the_metrics_alone_do_not_show():
     assert finding.summary.startswith("ops:console GETs the same configmaps over and over, about 4 a second")
 
 
+def test_writes_to_other_objects_hide_no_loop():
+    [finding] = findings(LOOP, writes=70)
+    assert "about 5 a second" in finding.summary
+
+
 @pytest.mark.parametrize(
     ("caught", "options"),
     [
         ([("backup", f"c{turn}") for turn in range(12)], {}),
         (LOOP[:1] * 4, {}),
         (LOOP, {"gets": 40}),
-        (LOOP, {"writes": 70}),
+        ([("console", "flags")] * 8, {"writes": 70, "written": True}),
         ([*LOOP, *((f"node-{turn}", "c0") for turn in range(8))], {}),
         (LOOP, {"namespaces": ("other",)}),
     ],

@@ -10,6 +10,7 @@ from kchurn.findings.rule import Rule, Rules
 from kchurn.findings.rules.server import read_loop
 from kchurn.findings.rules.server.phrasing import resource_result
 from kchurn.findings.traffic import WASTED_PER_SECOND, WRITES, ResourceTraffic, is_unwatchable, traffic_by_resource
+from kchurn.identities.outcomes import is_watched
 from kchurn.model.events import SampledRequest
 from kchurn.model.resources import LEASES, ObjectKey
 from kchurn.model.wording import count, listing, number, short_user
@@ -40,7 +41,7 @@ def check(evidence: Evidence, traffic: ResourceTraffic) -> Iterator[Result]:
         traffics = [one for one in traffic_by_resource(evidence, traffic.interval) if one.resource in resources]
         if share < LEAST_SHARE or any(read_loop.check_resource(evidence, one) for one in traffics):
             continue  # what the metrics find alone is a finding already
-        per_second = round(share * sum(map(_idle_gets_per_second, traffics)), 1)
+        per_second = round(share * sum(_idle_gets_per_second(evidence, one, own) for one in traffics), 1)
         if per_second > WASTED_PER_SECOND:
             yield _result(evidence, traffic, own, per_second)
 
@@ -61,9 +62,19 @@ def _repeats(gets: list[SampledRequest], now: float) -> bool:
     return len(gets) >= LEAST_CAUGHT and repeats >= LEAST_REPEATS and now - gets[-1].time <= RECENT_SECONDS
 
 
-def _idle_gets_per_second(traffic: ResourceTraffic) -> float:
-    """Reading before writing is routine."""
-    return traffic.per_second(traffic.count(["get"]) - 2 * traffic.count(WRITES))
+def _idle_gets_per_second(evidence: Evidence, traffic: ResourceTraffic, own: list[SampledRequest]) -> float:
+    """Reading before writing is routine, but writes to other objects explain no read of one that is left alone."""
+    gets = traffic.count(["get"])
+    caught = [one for one in own if one.resource == traffic.resource]
+    left_alone = sum(_is_left_alone(evidence, one) for one in caught)
+    return traffic.per_second(max(gets - 2 * traffic.count(WRITES), gets * left_alone // len(caught)))
+
+
+def _is_left_alone(evidence: Evidence, get: SampledRequest) -> bool:
+    """Whether the watch would have shown a write to the object since this read, and showed none."""
+    key = _key(get)
+    history = evidence.history.get(key)
+    return is_watched(key, evidence) and (not history or history.last < get.time)
 
 
 def _result(evidence: Evidence, traffic: ResourceTraffic, gets: list[SampledRequest], per_second: float) -> Result:
