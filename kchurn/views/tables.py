@@ -10,7 +10,7 @@ from kchurn.model.wording import number, size
 from kchurn.views import cost_text, identity_text, phrases, storage_text
 
 MAX_REQUEST_ROWS = 10  # the JSON report has the rest
-REQUESTS = "Busiest requests"
+REQUESTS = "Top requests"
 
 
 class Heading(NamedTuple):
@@ -60,7 +60,7 @@ def tables(snapshot: Snapshot) -> Iterator[Table]:
             Heading("Pod", spare=True),
             Heading("Agent"),
         ]
-        yield Table("Busiest clients", headings, [_client(client) for client in snapshot.clients[:MAX_REQUEST_ROWS]])
+        yield Table("Top clients", headings, [_client(client) for client in snapshot.clients[:MAX_REQUEST_ROWS]])
     if snapshot.sampling and snapshot.sampling.clients:
         headings = [*_figures("Hits"), Heading("Server time", "words"), Heading("User", "object")]
         headings += [Heading("Workload", "object"), Heading("Mostly", spare=True)]

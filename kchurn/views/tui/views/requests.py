@@ -9,10 +9,11 @@ from rich.text import Text
 from kchurn.model.query import Asked, RequestSort
 from kchurn.model.snapshot import ClientRate, RequestRate, Snapshot
 from kchurn.model.wording import number
-from kchurn.views import cost_text, styled
+from kchurn.views import cost_text
 from kchurn.views.causes import causes
 from kchurn.views.cost_text import server_time
 from kchurn.views.styled import FAINT, text
+from kchurn.views.tui import present
 from kchurn.views.tui.columns import Column, plain
 from kchurn.views.tui.grid import Listing
 from kchurn.views.tui.navigation import CLIENTS, REQUESTS, Place, objects_of
@@ -89,7 +90,7 @@ def _lines(row: RequestRate, snapshot: Snapshot) -> Iterator[Text]:
         yield text((f" {remark}", FAINT))
     from_requests = (finding for finding in snapshot.findings if "source" in finding.evidence)
     for cause in causes(from_requests):
-        yield text(" ", styled.headline(cause))
+        yield text(" ", present.headline(cause, snapshot.present))
 
 
 def _remark(row: RequestRate, snapshot: Snapshot) -> str | None:

@@ -9,10 +9,11 @@ from kchurn.model.resources import SECRETS, ObjectKey
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.storage import Contents, GrowsBy, MeasuredBy, StoredResource
 from kchurn.model.wording import number
-from kchurn.views import shortening, storage_text, styled
+from kchurn.views import shortening, storage_text
 from kchurn.views.causes import causes
 from kchurn.views.storage_text import amount, change
 from kchurn.views.styled import FAINT, text
+from kchurn.views.tui import present
 from kchurn.views.tui.columns import Column, plain
 from kchurn.views.tui.grid import Listing
 from kchurn.views.tui.navigation import STORAGE, Place
@@ -186,7 +187,7 @@ def _of_resource(resource: StoredResource, snapshot: Snapshot) -> Iterator[Text]
         yield text(f" Its writes leave {amount(resource.revision_bytes_per_minute)} of old revisions a minute.")
     about_it = (one for one in snapshot.findings if one.resource == resource.resource)
     for cause in causes(one for one in about_it if one.cost.growth_bytes_per_minute):
-        yield text(" ", styled.headline(cause))
+        yield text(" ", present.headline(cause, snapshot.present))
     yield text((f" {_MEASURED_BY[resource.measured_by]}", FAINT))
     if resource.bytes is None and resource.measured_by != "metrics":
         yield text((" Its size is unknown: its objects were not all read whole.", FAINT))
