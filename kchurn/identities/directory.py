@@ -82,7 +82,8 @@ class Directory:
         writer = change.shape.writer
         client = ClientKey(writer.user, writer.pod) if writer.user else None
         for write in self._witness.writes.between(change.key, change.time, change.time):
-            client = client or write.client
+            if write.client and not self._witness.timings.is_bystander(change.key, write.client):
+                client = client or write.client
         if client:
             pods = [client.pod] if client.pod else []
             return [self.identity("audit", client.user, pods, "it made this write")]

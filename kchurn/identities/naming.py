@@ -9,7 +9,7 @@ from kchurn.model.findings import COSTS, Finding
 from kchurn.model.identities import how_to_prove, proved
 from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import Row
-from kchurn.model.wording import listing
+from kchurn.model.wording import UNKNOWN_WRITER, listing
 
 _FIGHT_ADVICE = (
     "Two clients that share one manager name each write their own value. Give the field to one of them: "
@@ -31,6 +31,10 @@ def named_finding(finding: Finding, cited: Collection[ObjectKey], directory: Dir
         return _as_fight(finding, names)
     if finding.pattern == "fight" and len(names) == 2:
         return structs.replace(finding, summary=f"{' ⇄ '.join(names)}: {finding.summary}")
+    if finding.pattern == "flap" and len(names) == 1 and identities[0].basis == "sampled":
+        return structs.replace(finding, summary=f"{finding.summary}. Samples show {names[0]}, and may miss another")
+    if finding.summary.startswith(UNKNOWN_WRITER):
+        return structs.replace(finding, summary=listing(names, 2) + finding.summary.removeprefix(UNKNOWN_WRITER))
     if len(names) == len(finding.writers) == 1 and finding.summary.startswith(f"{finding.writers[0]} "):
         manager = finding.writers[0]
         return structs.replace(finding, summary=f"{names[0]} ({manager}){finding.summary.removeprefix(manager)}")

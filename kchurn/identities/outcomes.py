@@ -5,6 +5,7 @@ from functools import lru_cache
 from kchurn.evidence.evidence import Evidence
 from kchurn.identities.recent_writes import RecentWrite, RecentWrites
 from kchurn.identities.sightings import NO_NAME, Sighting
+from kchurn.identities.timing import Timings
 from kchurn.model.changes import Shape
 from kchurn.model.events import SampledRequest
 from kchurn.model.identities import ClientKey
@@ -23,15 +24,16 @@ def key_of(request: SampledRequest | Request) -> ObjectKey:
     return ObjectKey(request.resource, request.namespace, request.name or NO_NAME)
 
 
-def of_sample(request: SampledRequest, writes: RecentWrites, evidence: Evidence) -> Sighting:
+def of_sample(request: SampledRequest, writes: RecentWrites, timings: Timings, evidence: Evidence) -> Sighting:
     sighting = Sighting("sampled", request.user, request.verb, request.subresource)
     key = key_of(request)
     if request.verb not in _ACTIONS or not key.name or request.time - SURELY_SECONDS < writes.since:
         return sighting
     slow_seconds = SURELY_SECONDS if request.hits > 1 else 0
     near = writes.between(key, request.time - BEFORE_SECONDS, request.time + slow_seconds + AFTER_SECONDS)
-    if stored := frozenset(write.shape for write in near if _could_make(request, write.shape)):
-        return sighting._replace(stored=stored)
+    if fitting := [write for write in near if _could_make(request, write.shape)]:
+        timings.add(key, sighting, request.time, fitting)
+        return sighting._replace(stored=frozenset(write.shape for write in fitting))
     if writes.between(key, request.time - SURELY_SECONDS, request.time + slow_seconds + SURELY_SECONDS):
         return sighting
     return sighting._replace(stored=frozenset()) if is_watched(key, evidence) else sighting
@@ -45,7 +47,7 @@ def is_watched(key: ObjectKey, evidence: Evidence) -> bool:
     return evidence.watches.watching(key.resource, key.namespace)
 
 
-def of_logged(request: Request, writes: RecentWrites) -> Sighting:
+def of_logged(request: Request, writes: RecentWrites, timings: Timings) -> Sighting:
     """It also signs the write that the request made."""
     client = request.client
     sighting = Sighting("audit", client.user, request.verb, request.subresource, client.pod, request.code)
@@ -56,6 +58,7 @@ def of_logged(request: Request, writes: RecentWrites) -> Sighting:
     for before, after in ((BEFORE_SECONDS, AFTER_SECONDS), (MATCH_SECONDS, MATCH_SECONDS)):
         near = writes.between(request.key, request.time - before, end + after)
         if fitting := [write for write in near if _is_its_kind(request, write.shape)]:
+            timings.add(request.key, sighting, end, fitting)
             _sign(fitting, _client_key(client.user, client.pod))
             return sighting._replace(stored=frozenset(write.shape for write in fitting))
     return sighting._replace(stored=frozenset())

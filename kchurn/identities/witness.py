@@ -9,6 +9,7 @@ from kchurn.identities import outcomes
 from kchurn.identities.recent_writes import RecentWrites
 from kchurn.identities.sightings import Period, Sighting
 from kchurn.identities.survey import Place, Survey
+from kchurn.identities.timing import Timings
 from kchurn.model.events import AccountFound, RequestsSampled, RightsRead, SampledRequest
 from kchurn.model.logged import LATE_SECONDS, RequestsLogged
 from kchurn.model.requests import MATCH_SECONDS, Request
@@ -16,9 +17,10 @@ from kchurn.model.resources import ObjectKey
 
 # Shares of the budget.
 WRITES_SHARE = 0.38
+TIMINGS_SHARE = 0.02
 PERIOD_SHARE = 0.22  # two are held
-ACCOUNTS_SHARE = 0.1
-RIGHTS_SHARE = 0.08
+ACCOUNTS_SHARE = 0.09
+RIGHTS_SHARE = 0.07
 ACCOUNT_BYTES = 3200  # with thirty pods
 RIGHTS_BYTES = 28_000  # with thirty grants
 
@@ -33,6 +35,7 @@ class Witness:
     def __init__(self, evidence: Callable[[], Evidence], window_seconds: float | None, budget_bytes: int) -> None:
         self.accounts: Recent[str, AccountFound] = Recent(int(budget_bytes * ACCOUNTS_SHARE / ACCOUNT_BYTES))
         self.writes = RecentWrites(int(budget_bytes * WRITES_SHARE))
+        self.timings = Timings(self.writes, int(budget_bytes * TIMINGS_SHARE))
         self._rights: Recent[Place, RightsRead] = Recent(int(budget_bytes * RIGHTS_SHARE / RIGHTS_BYTES))
         self._period_bytes = int(budget_bytes * PERIOD_SHARE)
         self.follows_log = False
@@ -90,8 +93,8 @@ class Witness:
 
     def _sighting(self, request: SampledRequest | Request) -> Sighting:
         if isinstance(request, Request):
-            return outcomes.of_logged(request, self.writes)
-        return outcomes.of_sample(request, self.writes, self._evidence())
+            return outcomes.of_logged(request, self.writes, self.timings)
+        return outcomes.of_sample(request, self.writes, self.timings, self._evidence())
 
     def survey(self, *, fresh: bool) -> Survey:
         """A report needs a fresh one, so that it does not depend on what was asked before it."""
@@ -102,11 +105,12 @@ class Witness:
 
     def seen(self) -> Iterator[tuple[ObjectKey, Sighting, int]]:
         for period in self.periods:
-            yield from period.requests
+            for key, counts in period.requests.by_object.items():
+                yield from self.timings.corrected(key, counts)
 
     def seen_at(self, keys: Collection[ObjectKey]) -> Iterator[tuple[ObjectKey, Sighting, int]]:
         for period in self.periods:
             by_object = period.requests.by_object
             for key in min(keys, by_object, key=len):
                 if key in keys and key in by_object:
-                    yield from ((key, sighting, amount) for sighting, amount in by_object[key].items())
+                    yield from self.timings.corrected(key, by_object[key])
