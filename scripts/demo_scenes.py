@@ -179,7 +179,7 @@ def shuffled_hosts(plane):
     hosts = [f"{name}.example.test" for name in ("shop", "pay", "help", "blog")]
     gateway = plane.api().create(make("Gateway", "shop", "public", api=version, spec={"hosts": hosts}), "helm")
     while True:
-        yield 18
+        yield 24
         hosts = hosts[1:] + hosts[:1]
         api.patch(gateway, {"spec": {"hosts": hosts}}, "manager")
 

@@ -9,7 +9,7 @@ from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
 from kchurn.findings.merge import MergedFinding, unexpected_objects
 from kchurn.model.errors import CannotObserve
-from kchurn.model.findings import RANK, Severity
+from kchurn.model.findings import OF_THE_SERVER, RANK, Finding, Severity
 from kchurn.model.query import Query
 from kchurn.model.snapshot import Snapshot, WatchCoverage
 from kchurn.model.wording import number
@@ -35,7 +35,8 @@ class Gate(NamedTuple):
         if self.fail_on:
             shown = {finding.id: finding for finding in snapshot.findings}
             named = [one._replace(finding=shown[one.finding.id]) for one in merged if one.finding.id in shown]
-            yield from _severe_findings(pipeline, named, self.fail_on)
+            asked_about = [one for one in named if _is_asked_about(one.finding, pipeline)]
+            yield from _severe_findings(pipeline, asked_about, self.fail_on)
         if self.max_per_minute is not None:
             target = snapshot.source.target
             among = {target} if target else None
@@ -63,6 +64,17 @@ def require_something_watched(lines: Sequence[WatchCoverage]) -> None:
     """With or without a gate, a run on a cluster fails if no watch ever worked."""
     if lines and not any(line.detail or line.state == "gone" for line in lines):
         raise CannotObserve(f"nothing could be watched: {lines[0].reason or 'the run ended before any list did'}")
+
+
+def _is_asked_about(finding: Finding, pipeline: Pipeline) -> bool:
+    """A gate on part of a cluster does not fail for what others do to the whole server, unless a flag names that."""
+    started = pipeline.evidence.started
+    is_narrowed = started.namespaces or started.selector or started.named or started.target
+    if finding.pattern not in OF_THE_SERVER or not is_narrowed:
+        return True
+    if finding.pattern == "etcd-filling" and pipeline.settings.etcd_quota_bytes:
+        return True
+    return finding.resource in started.named
 
 
 def _severe_findings(pipeline: Pipeline, merged: Sequence[MergedFinding], least: Severity) -> Iterator[str]:

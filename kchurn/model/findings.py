@@ -16,6 +16,7 @@ Activity = Literal["rollout", "scaling", "progress", "pass", "batch"]  # the kin
 RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
 COSTS = ("kube-proxy-sync", "conntrack-scan")  # these come in addition to a cause's own pattern
+OF_THE_SERVER = ("throttled", "etcd-filling")  # no selection narrows these
 MAX_LISTED_OBJECTS = 50
 
 

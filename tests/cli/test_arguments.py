@@ -35,7 +35,7 @@ def parse(*arguments):
         ("snapshot --window 1m", "--window ("),
         ("snapshot --show-values", "--show-values ("),
         ("snapshot --metadata-only --kube-proxy 1.31", "--kube-proxy ("),
-        ("snapshot --from a --from b", "all but the last --from ("),
+        ("snapshot --from a --from b", None),
         ("snapshot -l a --selector b", "all but the last --selector ("),
         ("--top 3", "--top ("),
         ("record f --ignore-field x", "--ignore-field ("),

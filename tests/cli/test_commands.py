@@ -119,6 +119,8 @@ def test_a_bad_selector_is_wrong_usage(plane):
             1,
             "no-change",
         ),
+        ("-r deploy --kube-proxy none --fail-on warning --allow fight --etcd-quota 2GiB", 1, "warning etcd-filling"),
+        ("--fail-on warning", 1, "warning throttled"),
         ("-n db --max-rate 20", 1, "max-rate: Endpoints db/orders"),
         ("-n db --max-rate 20 --allow max-rate:orders*", 0, ""),
         ("-r leases --max-rate 1", 0, ""),

@@ -130,5 +130,14 @@ def test_the_demo_has_each_cause_once_and_in_few_words():
     findings = read_files(demo=True).findings
     patterns = {one.id: one.pattern for one in findings}
     facets = {(patterns[one.cause], one.pattern) for one in findings if one.cause != one.id}
-    assert facets == {("wave", "no-change"), ("kube-proxy-sync", "heartbeat")}
+    assert facets == {("wave", "no-change"), ("kube-proxy-sync", "heartbeat"), ("expensive-reads", "read-loop")}
     assert max(len(one.summary) for one in findings) <= 200
+
+
+def test_the_demo_shows_each_kind_of_evidence_for_a_workload():
+    findings = read_files(demo=True).findings
+    best = {(one.pattern, one.identities[0].basis, one.identities[0].name) for one in findings if one.identities}
+    assert ("reorder", "inferred", "ops/gateway-operator") in best
+    assert {("fight", "sampled", "ops/cost-tagger"), ("fight", "sampled", "ops/team-tagger")} & best
+    assert ("throttled", "audit", "vault/secret-scanner") in best
+    assert ("etcd-filling", "audit", "db/backup-operator") in best

@@ -65,4 +65,4 @@ def test_a_piped_audit_log_opens_whole_and_takes_keys(tmp_path):
     with open(tmp_path / "log") as log, Terminal("--audit-log", "-", stdin=log) as terminal:
         terminal.wait_for("■ end")
         terminal.press("4")
-        terminal.wait_for("console-operator/v4.2.0")
+        terminal.wait_for("console:console-operator")
