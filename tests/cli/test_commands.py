@@ -20,7 +20,7 @@ from tests.support.objects import make
 
 def test_the_shipped_schema_is_the_models_and_real_output_meets_it(plane, api, namespace):
     shipped = json.loads(schema.PATH.read_text())
-    assert shipped == json_report.schema(), "run python -m scripts.schema"
+    assert shipped == json.loads(json.dumps(json_report.schema())), "run python -m scripts.schema"
     with Command("snapshot", "-n", namespace, "--group-by", "writer", kubeconfig=plane.kubeconfig) as run:
         api.delete(
             api.patch(api.create(make("ConfigMap", namespace, "c", data={"a": "1\n2"})), {"data": {"a": "1\n3"}}, "w")
