@@ -212,6 +212,7 @@ class Pipeline:
     def _advance(self, now: float) -> None:
         self._intake.set_time(now)
         self.witness.advance(now)
+        self._intake.set_log_lag(self.witness.lag_seconds)
         self._mark_if_due(until=self.evidence.now)
         self.counts.advance(self.evidence.now, kept=self.scheduler.store)
 

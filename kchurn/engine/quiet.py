@@ -36,7 +36,7 @@ class Quiet:
 
     def _client_is_quiet(self, result: Result, since: float) -> bool:
         asker = self._askers.get(result.subject.name)
-        if not asker:
+        if not asker or self._evidence.log_lag_seconds:
             return False
         lately = [target for target, span in asker.targets.items() if span.last > since]
         if not result.cited:

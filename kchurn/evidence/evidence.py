@@ -48,6 +48,8 @@ class Evidence:
     sampled: SampledLoad
     sampled_gets: SampledGets
 
+    log_lag_seconds: float = 0  # how much of the latest time a followed audit log has yet to cover
+
     def describe(self, key: ObjectKey) -> str:
         """As in a sentence: `Deployment shop/web`."""
         return self.catalogue.describe(key)

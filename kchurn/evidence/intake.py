@@ -105,6 +105,10 @@ class Intake:
     def set_source(self, started: Started) -> None:
         self.evidence = replace(self.evidence, started=started)
 
+    def set_log_lag(self, seconds: float) -> None:
+        if seconds != self.evidence.log_lag_seconds:
+            self.evidence = replace(self.evidence, log_lag_seconds=seconds)
+
     def set_kube_proxy(self, kube_proxy: KubeProxy) -> None:
         self.evidence = replace(self.evidence, kube_proxy=kube_proxy)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from kchurn.evidence.clients import ClientRequests
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.object_history import WRITES_A_SHAPE, ObjectHistory, StoredWrite
 from kchurn.findings.field_groups import FieldGroup, ObjectWrites, UnexplainedWrites, read_object
@@ -25,7 +26,10 @@ class Checker:
             self._rules[rule.looks_at].append(rule)
 
     def check(self, evidence: Evidence, subject: object) -> None:
-        self._store.file(self._results(evidence, subject))
+        found = self._results(evidence, subject)
+        if isinstance(subject, ClientRequests) and evidence.log_lag_seconds:
+            found = [Filed(rule, result.learnt_late(evidence.log_lag_seconds)) for rule, result in found]
+        self._store.file(found)
 
     def check_object(self, evidence: Evidence, history: ObjectHistory) -> None:
         """First the object as a whole, then each group of fields that is left, and last any writes that remain."""

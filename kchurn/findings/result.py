@@ -113,6 +113,11 @@ class Result:
     def provisional(self) -> bool:
         return self.settles_at is not None or self.needs_peers is not None
 
+    def learnt_late(self, lag_seconds: float) -> "Result":
+        """From a log that is this far behind, and so cannot yet show whether it went on."""
+        lasts_seconds = max(self.lasts_seconds, SHORTEST_LASTS_SECONDS) + lag_seconds
+        return replace(self, lasts_seconds=lasts_seconds, settles_at=self.settles_at and self.settles_at + lag_seconds)
+
     def may_be_finite(self, settles_at: float, *, once_stopped: str | None = None) -> "Result":
         """If it stops it is dropped, or with `once_stopped` it stays as info with that remark."""
         settled = None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 import msgspec
+from msgspec import structs
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
@@ -12,6 +13,7 @@ from rich.text import Text
 from kchurn.model.comparison import ComparedFinding, ComparedRate, Comparison, Rate, RunInfo, Verdict
 from kchurn.model.wording import duration, number
 from kchurn.views import json_report, markdown_report, table_report
+from kchurn.views.causes import Cause
 from kchurn.views.markdown_syntax import bullets, code, escaped, prose
 from kchurn.views.styled import FAINT, text
 from kchurn.views.tables import Heading, Line, Table
@@ -43,7 +45,7 @@ def as_table(comparison: Comparison, width: int | None, *, colour: bool) -> str:
         for label, run in (("BEFORE", comparison.before), ("AFTER", comparison.after)):
             console.print(text((label.ljust(_LABEL_WIDTH), "bold"), f"{run.file}: {_run(run)}"), width=prose_width)
         console.print(Text(), text((_tally(comparison), "bold")), sep="\n")
-        for one in comparison.findings:
+        for one in _by_cause(comparison):
             label_text = (one.change.ljust(_LABEL_WIDTH), _STYLES[one.change])
             console.print(Text(), text(label_text, _title(one)), sep="\n", width=prose_width)
             for line in (text(one.finding.summary), text((_why(one), FAINT))):
@@ -64,13 +66,25 @@ def as_markdown(comparison: Comparison) -> str:
         "# kchurn comparison",
         bullets(f"{label}: {code(run.file)}, {escaped(_run(run))}" for label, run in runs),
         f"## {_tally(comparison)}",
-        bullets(map(_markdown_finding, comparison.findings)),
+        bullets(map(_markdown_finding, _by_cause(comparison))),
     ]
     for table in _tables(comparison):
         blocks += [f"## {table.title}", markdown_report.table_block(table)]
     if comparison.notes:
         blocks += ["## Notes", bullets(map(escaped, comparison.notes))]
     return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _by_cause(comparison: Comparison) -> list[ComparedFinding]:
+    """Facets of one cause that fared alike are one entry, under the first's words."""
+    facets: dict[tuple[str, str, bool], list[ComparedFinding]] = {}
+    for one in comparison.findings:
+        facets.setdefault((one.finding.cause or one.finding.id, one.change, one.finding.allowed), []).append(one)
+    entries = []
+    for first, *others in facets.values():
+        patterns = Cause([first.finding, *(one.finding for one in others)]).patterns
+        entries.append(structs.replace(first, finding=structs.replace(first.finding, pattern=patterns)))
+    return entries
 
 
 def _markdown_finding(one: ComparedFinding) -> str:
@@ -87,7 +101,7 @@ def _run(run: RunInfo) -> str:
 
 
 def _tally(comparison: Comparison) -> str:
-    changes = Counter(one.change for one in comparison.findings)
+    changes = Counter(one.change for one in _by_cause(comparison))
     if not changes:
         return "No findings in either run"
     return "Findings: " + ", ".join(f"{amount} {change}" for change, amount in changes.items())

@@ -6,7 +6,7 @@ from itertools import islice
 
 from kchurn.model import wording
 from kchurn.model.changes import Scope
-from kchurn.model.identities import proved
+from kchurn.model.identities import account_of, proved
 from kchurn.model.snapshot import Counters, FieldCount, RecentChange, Row, Snapshot, WriterCount
 from kchurn.model.wording import count, duration, number, short_user
 
@@ -88,7 +88,10 @@ def _proved_names(writer: WriterCount) -> list[str]:
     """The clients behind a manager. A writer that has a user is one client already."""
     if writer.user:
         return []
-    return [identity.name for identity in proved(writer.identities)]
+    clients = proved(writer.identities)
+    if writer.manager and len(clients) == 1 and not account_of(clients[0].user):
+        return []  # a login such as `admin` tells less than the name of its program
+    return [identity.name for identity in clients]
 
 
 def _sides(names: list[str], known: int) -> str:

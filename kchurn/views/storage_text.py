@@ -27,7 +27,9 @@ def database(storage: Storage) -> str | None:
         words += f", {change(storage.growth_bytes_per_minute)} a minute"
     elif storage.growth_bytes_per_minute == 0:
         words += ", not growing"
-    if storage.seconds_to_quota is not None:
+    if storage.seconds_to_quota == 0:
+        words += "; full"
+    elif storage.seconds_to_quota is not None:
         words += f"; full in {duration(storage.seconds_to_quota)}"
     return words
 

@@ -12,6 +12,7 @@ from kchurn.comparison.run import Run
 from kchurn.model import events
 from kchurn.model.resources import ObjectKey
 from kchurn.model.settings import Allowance
+from kchurn.views import comparison_report
 from tests.findings.test_loops_and_work import FAULTS
 from tests.support import objects, stories
 from tests.support.objects import make
@@ -247,3 +248,27 @@ def test_writes_whose_fields_one_run_could_not_see_are_not_new(faulty):
     unexplained = structs.replace(faulty.findings[0], id="other", pattern="hot-object", fields=[])
     before = structs.replace(faulty, findings=[])
     assert changes(before, structs.replace(faulty, findings=[unexplained])) == [("hot-object", "unknown")]
+
+
+def test_a_loop_of_lists_is_not_the_loop_of_gets_that_was_there_before():
+    def polled(*kinds):
+        sim = Simulation(healthy=False)
+        sim.begin()
+        for requests in (0, 300, 600):
+            counters = tuple(("configmaps", *kind, requests) for kind in kinds)
+            sim.feed(events.MetricsSample(sim.now, 1, counters, (), {}, {}, {}, {}, {}))
+            sim.wait(30)
+        return sim.report()
+
+    gets = ("get", 404)
+    lists = ("list", 200)
+    assert [change for _, change in changes(polled(gets), polled(lists))] == ["new", "gone"]
+    assert [change for _, change in changes(polled(gets, lists), polled(lists))] == ["unknown", "gone"]
+
+
+def test_facets_of_one_cause_are_one_entry_in_the_table():
+    report = run(fights())
+    lead = structs.replace(report.findings[0], cause=report.findings[0].id)
+    report = structs.replace(report, findings=[lead, structs.replace(lead, id="facet", pattern="heartbeat")])
+    table = comparison_report.as_table(compared(report, report), None, colour=False)
+    assert "Findings: 1 same" in table and "fight + heartbeat" in table
