@@ -59,14 +59,15 @@ def matches(before: Run, after: Run) -> list[Match]:
 
     def link(olds: Sequence[_Traits], news: Sequence[_Traits], are_alike: Callable[[_Traits, _Traits], bool]) -> None:
         for old, new in product(olds, news):
-            if old.finding.resource == new.finding.resource and are_alike(old, new):
+            if _may_be_one_resource(old.finding, new.finding) and are_alike(old, new):
                 _join(linked, old, new)
 
     def alone(side: Sequence[_Traits]) -> list[_Traits]:
         return [one for one in side if len(linked[one]) == 1]
 
     for old, new in product(earlier, later):
-        if old.finding.id == new.finding.id:  # it is a digest of the pattern and the cause
+        is_one_cause = old.finding.id == new.finding.id  # it is a digest of the pattern and the cause
+        if is_one_cause and _may_be_one_verb(old.finding, new.finding):
             _join(linked, old, new)
     link(alone(earlier), alone(later), _have_one_cause)
     link(alone(earlier), later, _were_merged)
@@ -93,9 +94,28 @@ def _have_one_cause(old: _Traits, new: _Traits) -> bool:
     telling = _TELLING_EVIDENCE.get(pattern, "")
     if pattern != new.finding.pattern or old.finding.evidence.get(telling) != new.finding.evidence.get(telling):
         return False
-    if old.is_from_metrics or new.is_from_metrics:  # they know the resource, and no more
+    if pattern == "etcd-filling" and not _both_blame_a_resource(old.finding, new.finding):
         return True
+    if old.is_from_metrics or new.is_from_metrics:  # they know the resource, and no more
+        return _may_be_one_verb(old.finding, new.finding)
     return _share_a_place_and_a_writer(old, new) and (old.fields == new.fields or bool(old.fields & new.fields))
+
+
+def _may_be_one_resource(old: Finding, new: Finding) -> bool:
+    """A database that is full has stopped growing, so it no longer shows which resource filled it."""
+    if old.pattern == new.pattern == "etcd-filling" and not _both_blame_a_resource(old, new):
+        return True
+    return old.resource == new.resource
+
+
+def _both_blame_a_resource(old: Finding, new: Finding) -> bool:
+    return "resource" in old.evidence and "resource" in new.evidence
+
+
+def _may_be_one_verb(old: Finding, new: Finding) -> bool:
+    """A loop of LISTs is not the loop of GETs that was there before."""
+    verbs = {old.evidence.get("verb"), new.evidence.get("verb")} - {None}
+    return old.pattern != "read-loop" or len(verbs) <= 1
 
 
 def _were_merged(old: _Traits, new: _Traits) -> bool:

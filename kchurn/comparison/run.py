@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from kchurn.model.findings import Finding
+from kchurn.model.logged import LOG_TOPIC, UP_TO_DATE
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Row, Snapshot, WatchCoverage
 
@@ -47,6 +48,14 @@ class Run:
     @property
     def has_log(self) -> bool:
         return self.snapshot.clients is not None and "audit overlap" not in self.notices
+
+    @property
+    def log_trouble(self) -> str | None:
+        """Why a followed log does not cover the whole run."""
+        for topic, text in self.notices.items():
+            if topic.startswith(f"{LOG_TOPIC} ") and UP_TO_DATE not in text:
+                return f"in {self.label}: {text.rstrip('.')}"
+        return None
 
     @property
     def has_metrics(self) -> bool:

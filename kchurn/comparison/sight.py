@@ -2,10 +2,11 @@
 
 from itertools import pairwise
 
-from kchurn.comparison.pace import figure, own_objects, period_seconds, span_seconds
+from kchurn.comparison.pace import LEAST_FACTOR, figure, own_objects, period_seconds, span_seconds
 from kchurn.comparison.run import Run, is_troubled, request_source
 from kchurn.findings.rhythm import PATIENCE
 from kchurn.findings.rules.lifecycle import crash_loop, runaway
+from kchurn.findings.traffic import WRITES
 from kchurn.model.findings import COSTS, RANK, Finding
 from kchurn.model.paths import spelt_matcher
 from kchurn.model.resources import SLICES, ObjectKey
@@ -97,21 +98,31 @@ def _lacks_source(finding: Finding, own: Run, other: Run) -> str | None:
             return f"{other.label} has no audit log"
         if "no reads" in other.notices and "no reads" not in own.notices:
             return f"{other.label}'s audit log has no reads"
-        return None
+        return other.log_trouble
     if request_source(finding) == "samples":
         return None if other.snapshot.sampling else f"{other.label} sampled no requests"
     if other.is_log and not own.is_log:
         return f"{other.label} is an audit log alone"
     if finding.pattern in COSTS:
         return None if other.snapshot.kube_proxy else f"{other.label} has no figures for kube-proxy"
-    if finding.pattern == "etcd-filling" and not other.snapshot.storage:
-        return f"{other.label} has no figures for etcd"
+    if finding.pattern == "etcd-filling" and (reason := _judged_etcd_otherwise(finding, other)):
+        return reason
     if finding.objects and request_source(finding) != "metrics":
         return None
     if own.has_metrics and not other.has_metrics:
         return f"{other.label} has no metrics"
     if finding.pattern == "unwatched-writes" and other.watches.get(finding.resource or ""):
         return f"{other.label} watches {finding.resource}, so see its rate"
+    return None
+
+
+def _judged_etcd_otherwise(finding: Finding, run: Run) -> str | None:
+    storage = run.snapshot.storage
+    if not storage or not storage.size_bytes:
+        return f"{run.label} has no figures for etcd"
+    quota = (finding.evidence.get("quota_bytes"), finding.evidence.get("quota_assumed"))
+    if quota != (storage.quota_bytes, storage.quota_assumed):
+        return f"{run.label} went by another quota for etcd"
     return None
 
 
@@ -174,6 +185,8 @@ def _too_short(finding: Finding, own: Run, other: Run) -> str | None:
 
 def _judged_otherwise(finding: Finding, own: Run, other: Run) -> str | None:
     """The other run may have the same writes, under other rules or as part of a graver finding."""
+    if _has_nearly_as_many_requests(finding, other):
+        return f"{other.label} has nearly as many such requests"
     keys = set(own_objects(finding))
     is_unexplained = finding.pattern == "hot-object" and not finding.fields
     if is_unexplained and any(row.fields and row.updates >= _events_needed(finding) for row in other.rows_of(keys)):
@@ -186,6 +199,16 @@ def _judged_otherwise(finding: Finding, own: Run, other: Run) -> str | None:
         if RANK[graver.severity] > RANK[finding.severity] and keys.intersection(graver.objects):
             return f"{other.label} has such changes too, perhaps as part of its {graver.pattern}"
     return None
+
+
+def _has_nearly_as_many_requests(finding: Finding, run: Run) -> bool:
+    """They may be just under the rule's threshold, or behind another loop on the same resource."""
+    if finding.pattern not in ("read-loop", "unwatched-writes") or request_source(finding) != "metrics":
+        return False
+    verbs = WRITES if finding.pattern == "unwatched-writes" else [finding.evidence.get("verb")]
+    rates = [one for one in run.snapshot.requests or () if one.resource == finding.resource and one.verb in verbs]
+    per_second = sum(one.per_second for one in rates if finding.evidence.get("code") in (None, one.code))
+    return LEAST_FACTOR * per_second > (figure(finding, "per_second") or 0)
 
 
 def _events_needed(finding: Finding) -> int:

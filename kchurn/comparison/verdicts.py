@@ -53,9 +53,15 @@ def _verdict(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None
         finding = match.before[0]
         reason = sight.why_unseen(finding, before, after) or sight.why_not_over(finding, before, after)
         return ("unknown", f"it may still be there: {reason}") if reason else ("gone", None)
+    if _refuses_writes(match.after) and not _refuses_writes(match.before):
+        return "worse", "etcd has begun to refuse writes"
     if _worst(match.before).severity != _worst(match.after).severity:
         return _by_severity(match, before, after)
     return _by_pace(match, before, after)
+
+
+def _refuses_writes(findings: Sequence[Finding]) -> bool:
+    return any(finding.evidence.get("refuses_writes") for finding in findings)
 
 
 def _by_severity(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None]:
@@ -98,6 +104,8 @@ def _by_pace(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None
 
 def _stopped(findings: Sequence[Finding], run: Run) -> str | None:
     """A report keeps a finding whose cause was mended during the run."""
+    if run.log_trouble and any(request_source(one) == "audit log" for one in findings):
+        return None
     quiet_seconds = min(run.snapshot.window.end.timestamp() - one.last_seen.timestamp() for one in findings)
     periods = [pace.period_seconds(finding) for finding in findings]
     has_stopped = all(period and quiet_seconds > PATIENCE * period for period in periods)

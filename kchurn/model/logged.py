@@ -4,6 +4,8 @@ from kchurn.model.events import Event
 from kchurn.model.requests import Request
 
 LATE_SECONDS = 15  # an API server's own leases put a line in its log every 10 s
+LOG_TOPIC = "audit log"  # with the path, of the notice that says how a followed log is doing
+UP_TO_DATE = "is up to date"
 
 
 class RequestsLogged(Event, frozen=True, tag="logged"):

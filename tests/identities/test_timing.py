@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from kchurn.model import events
+from kchurn.views import phrases
 from tests.identities.test_identities import Cluster, names
 from tests.identities.test_proved_clients import log, request
 from tests.support.live import row
@@ -100,3 +102,14 @@ def test_a_proved_client_takes_the_place_of_an_unknown_writer():
         cluster.beat(manager=None)
         cluster.wait(1)
     assert cluster.report().findings[0].summary.startswith("ops/beater moves")
+
+
+def test_the_writer_column_keeps_the_manager_where_the_client_is_a_plain_login():
+    cluster = Timed("sampled")
+    for _ in range(10):
+        patch = events.SampledRequest(cluster.now, "admin", "patch", "configmaps", namespace="shop", name="flags")
+        cluster.feed(events.RequestsSampled(cluster.now, 16, 1.0, (patch,)))
+        cluster.beat("Patroni")
+        cluster.wait(1)
+    assert cluster.writers() == ["admin"]
+    assert phrases.writers(row(cluster.report(), "flags")) == "Patroni"

@@ -51,7 +51,7 @@ def check(evidence: Evidence, _: Cluster) -> Iterator[Result]:
     elif not evidence.metrics.latest or interval:
         yield from _from_samples(evidence)
     if logged and (result := _from_log(evidence, logged)):
-        yield result
+        yield result.learnt_late(evidence.log_lag_seconds)
 
 
 def _is_queueing(flow: Flow, seconds: float) -> bool:

@@ -87,13 +87,15 @@ def _filling(evidence: Evidence, forecast: Forecast, quota: Quota, *, used: floa
     left_seconds = forecast.seconds_to_quota
     growth_bytes = forecast.bytes_per_second * 60
     is_near = left_seconds <= CRITICAL_SECONDS or used >= NEAR_SHARE
+    outlook = f"would meet {_quota_text(quota)} in {duration(left_seconds)}"
+    if not left_seconds:
+        outlook = f"has met {_quota_text(quota)}"
     result = _result(
         evidence,
         forecast.readings,
         forecast.culprit,
         quota,
-        state=f"etcd ({size(forecast.trend.end.size_bytes)}) grows {size(growth_bytes)} a minute and would meet "
-        f"{_quota_text(quota)} in {duration(left_seconds)}",
+        state=f"etcd ({size(forecast.trend.end.size_bytes)}) grows {size(growth_bytes)} a minute and {outlook}",
         details={"growth_bytes_per_minute": round(growth_bytes), "seconds_to_quota": round(left_seconds)},
     )
     result = replace(

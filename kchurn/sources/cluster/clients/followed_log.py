@@ -8,7 +8,7 @@ from msgspec import structs
 
 from kchurn.evidence.recent import Recent
 from kchurn.model.events import Impact, Notice, Sink
-from kchurn.model.logged import LATE_SECONDS, RequestsLogged
+from kchurn.model.logged import LATE_SECONDS, LOG_TOPIC, UP_TO_DATE, RequestsLogged
 from kchurn.model.requests import MATCH_SECONDS, Request
 from kchurn.model.wording import count, duration
 from kchurn.sources.audit.exports import events_in_line
@@ -118,12 +118,12 @@ class FollowedLog(Feed):
     def _report(self) -> None:
         state = self._trouble or self._lag()
         impact = Impact.LIMITED if state else Impact.DETAIL
-        text = f"{self._name} {state or 'is up to date'}."
+        text = f"{self._name} {state or UP_TO_DATE}."
         if self._unreadable:
             text += f" It had {count(self._unreadable, 'line')} that could not be read."
         if text != self._said:
             self._said = text
-            self._emit(Notice(self._clock.stamp(), f"audit log {self._path}", text, impact))
+            self._emit(Notice(self._clock.stamp(), f"{LOG_TOPIC} {self._path}", text, impact))
 
     def _lag(self) -> str | None:
         if self._latest is None:
