@@ -178,10 +178,11 @@ def shuffled_hosts(plane):
     api = deployed(plane, UNAUDITED, "gateway-operator", "manager/v0.0.0", may(["patch"], group, "gateways"))
     hosts = [f"{name}.example.test" for name in ("shop", "pay", "help", "blog")]
     gateway = plane.api().create(make("Gateway", "shop", "public", api=version, spec={"hosts": hosts}), "helm")
+    yield 5.3  # between the bursts of lists, which would slow a write enough for samples to catch it
     while True:
-        yield 24
         hosts = hosts[1:] + hosts[:1]
         api.patch(gateway, {"spec": {"hosts": hosts}}, "manager")
+        yield 33
 
 
 def random_secret(namespace, name, size_bytes):
@@ -192,7 +193,7 @@ def random_secret(namespace, name, size_bytes):
 def dear_lists(plane):
     """Workers that each list every Secret fill a small priority level, which an ingress controller shares."""
     api = plane.api()
-    for number in range(16):
+    for number in range(22):
         api.create(random_secret("vault", f"bundle-{number}", 750_000))
     scanner = deployed(plane, "vault", "secret-scanner", "secret-scanner/v0.4", may(["list"], "", "secrets"))
     ingress = deployed(plane, "vault", "ingress", "ingress/v1.11", may(["get"], "", "namespaces"))
@@ -207,7 +208,7 @@ def dear_lists(plane):
     api.create(make("FlowSchema", None, "tenants", api=version, spec=schema))
     with ThreadPoolExecutor(6) as workers:
         while True:
-            yield 4.9
+            yield 2.9
             for _ in range(6):
                 workers.submit(scanner.send, "GET", "/api/v1/namespaces/vault/secrets")
             yield 0.1
