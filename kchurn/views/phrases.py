@@ -65,7 +65,7 @@ def writers(row: Counters) -> str:
         name = short_user(writer.user or writer.manager or UNKNOWN)
         if has_managed_fields and writer.manager:
             name = writer.manager
-        names = _proved_names(writer) or [name]
+        names = _proved_names(writer, row) or [name]
         for name in names:
             writes[name] += writer.writes
         if (writer.user or writer.manager) in blamed_names:
@@ -84,11 +84,14 @@ def briefly(managers: str) -> str:
     return managers.replace("kube-controller-manager", "kube-ctrl-mgr").replace("-controller", "")
 
 
-def _proved_names(writer: WriterCount) -> list[str]:
+def _proved_names(writer: WriterCount, row: Counters) -> list[str]:
     """The clients behind a manager. A writer that has a user is one client already."""
     if writer.user:
         return []
     clients = proved(writer.identities)
+    logged = {other.user for other in row.writers if other.manager == writer.manager}
+    if len(clients) == 1 and clients[0].user in logged:
+        return []  # these are that writer's too, though the log lacks them
     if writer.manager and len(clients) == 1 and not account_of(clients[0].user):
         return []  # a login such as `admin` tells less than the name of its program
     return [identity.name for identity in clients]

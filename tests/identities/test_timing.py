@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec import structs
 
 from kchurn.model import events
 from kchurn.views import phrases
@@ -113,3 +114,14 @@ def test_the_writer_column_keeps_the_manager_where_the_client_is_a_plain_login()
         cluster.wait(1)
     assert cluster.writers() == ["admin"]
     assert phrases.writers(row(cluster.report(), "flags")) == "Patroni"
+
+
+def test_a_client_is_one_writer_though_a_log_lacks_some_of_its_writes():
+    cluster = Timed("sampled")
+    for _ in range(10):
+        cluster.writes("writer")
+        cluster.wait(1)
+    written = row(cluster.report(), "flags")
+    [unsigned] = written.writers
+    signed = structs.replace(unsigned, user=unsigned.identities[0].user)
+    assert phrases.writers(structs.replace(written, writers=[signed, unsigned])) == unsigned.manager
