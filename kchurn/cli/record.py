@@ -59,7 +59,7 @@ def _require_usable_name(path: str) -> None:
 
 
 def _require_other_recording(files: Files, path: str) -> None:
-    if files.audit_logs or not files.recording:
+    if files.audit_logs or not files.recordings:
         raise WrongUsage(
             "record saves a cluster, or a stretch of another recording (--from). Keep an audit log beside it."
         )

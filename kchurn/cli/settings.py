@@ -109,14 +109,13 @@ def _target(words: tuple[str, ...]) -> tuple[str, str] | None:
 
 def _files(given: Given) -> Files | None:
     files = Files(
-        recording=next(iter(given["recording"]), None),
-        further_recordings=given["recording"][1:],
+        recordings=given["recording"],
         audit_logs=given["audit_log"],
         demo=given["demo"],
         since=given["since"],
         until=given["until"],
     )
-    if files.demo and (files.recording or files.audit_logs):
+    if files.demo and (files.recordings or files.audit_logs):
         raise WrongUsage("--demo is a source of its own: leave out --from and --audit-log.")
     for path in given["recording"]:
         if stat.S_IFMT(_mode(path)) not in (stat.S_IFREG, stat.S_IFDIR):
@@ -126,7 +125,7 @@ def _files(given: Given) -> Files | None:
             _mode(path)
         elif sys.__stdin__ is None:
             raise WrongUsage("--audit-log - reads standard input, which is closed.")
-    if files.demo or files.recording or files.audit_logs:
+    if files.demo or files.recordings or files.audit_logs:
         return files
     if files.since or files.until:
         raise WrongUsage("--since and --until cut a stretch from a file: add --from or --audit-log.")

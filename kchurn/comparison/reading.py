@@ -58,7 +58,7 @@ def _content(path: str, name: str) -> bytes | None:
 
 def _replayed(path: str, allowed: tuple[Allowance, ...]) -> Snapshot:
     """A signal ends the command, since half a recording is no side to compare."""
-    settings = Settings(files=Files(recording=path), allowed=allowed)
+    settings = Settings(files=Files(recordings=(path,)), allowed=allowed)
     pipeline = Pipeline(settings)
     asyncio.run(headless.opened(settings).run(pipeline.feed, asyncio.Event()))
     return build_snapshot(pipeline, Query(top=REPLAYED_ROWS, only_target=True))

@@ -77,16 +77,11 @@ class Moment(Struct, frozen=True):
 class Files(Struct, frozen=True):
     """What to read in place of a cluster."""
 
-    recording: str | None = None  # a file or a folder
+    recordings: tuple[str, ...] = ()  # files or folders
     audit_logs: tuple[str, ...] = ()
     demo: bool = False
     since: Moment | None = None
     until: Moment | None = None
-    further_recordings: tuple[str, ...] = ()
-
-    @property
-    def recordings(self) -> tuple[str, ...]:
-        return (self.recording, *self.further_recordings) if self.recording else ()
 
 
 class Allowance(NamedTuple):

@@ -79,7 +79,7 @@ def _timed(work):
 
 def _open(path):
     began = time.process_time()
-    player = Player(FileSource(Settings(files=Files(path)), say_nothing))
+    player = Player(FileSource(Settings(files=Files((path,))), say_nothing))
     _show(player, Control("pause"))
     return player, time.process_time() - began
 

@@ -66,7 +66,7 @@ def as_if_large(monkeypatch):
 
 
 def source_of(path, **settings):
-    return FileSource(Settings(files=Files(str(path)), window_seconds=WINDOW_SECONDS, **settings), say_nothing)
+    return FileSource(Settings(files=Files((str(path),)), window_seconds=WINDOW_SECONDS, **settings), say_nothing)
 
 
 def go(player, time):

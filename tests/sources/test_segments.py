@@ -39,8 +39,7 @@ def segments(folder):
 
 
 def read(*paths, **more):
-    first, *others = map(str, paths)
-    return read_files(recording=first, further_recordings=tuple(others), **more)
+    return read_files(recordings=tuple(map(str, paths)), **more)
 
 
 def report_of(stream):

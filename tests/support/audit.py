@@ -39,7 +39,9 @@ def logged(at, verb, resource, name, *, namespace="shop", code=200, user="client
     ]
 
 
-def read_files(*, query=EVERYTHING, selection=None, redact=False, cluster=None, **files):
+def read_files(*, query=EVERYTHING, selection=None, redact=False, cluster=None, recording=None, **files):
+    if recording:
+        files["recordings"] = (recording,)
     settings = Settings(
         login=Login(cluster=cluster), selection=Selection(**selection or {}), files=Files(**files), redact=redact
     )

@@ -65,8 +65,8 @@ def rows(driver):
 class Replayed:
     """A file, by default the demo, that moves only when it is told to."""
 
-    def __init__(self, **files):
-        settings = Settings(files=Files(**files or {"demo": True}))
+    def __init__(self, recording=None):
+        settings = Settings(files=Files((recording,)) if recording else Files(demo=True))
         self.player = Player(FileSource(settings, lambda doing, share: None))
         self.player.catch_up(600)
         self.player.work_ahead(600)
