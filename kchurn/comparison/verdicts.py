@@ -54,7 +54,7 @@ def _verdict(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None
         reason = sight.why_unseen(finding, before, after) or sight.why_not_over(finding, before, after)
         return ("unknown", f"it may still be there: {reason}") if reason else ("gone", None)
     if _refuses_writes(match.after) and not _refuses_writes(match.before):
-        return "worse", "etcd has begun to refuse writes"
+        return "worse", "the database has begun to refuse writes"
     if _worst(match.before).severity != _worst(match.after).severity:
         return _by_severity(match, before, after)
     return _by_pace(match, before, after)
