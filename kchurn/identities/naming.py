@@ -6,7 +6,7 @@ from msgspec import structs
 
 from kchurn.identities.directory import Directory
 from kchurn.model.findings import COSTS, Finding
-from kchurn.model.identities import how_to_prove, proved
+from kchurn.model.identities import account_of, how_to_prove, proved
 from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import Row
 from kchurn.model.wording import UNKNOWN_WRITER, listing
@@ -37,7 +37,10 @@ def named_finding(finding: Finding, cited: Collection[ObjectKey], directory: Dir
         return structs.replace(finding, summary=listing(names, 2) + finding.summary.removeprefix(UNKNOWN_WRITER))
     if len(names) == len(finding.writers) == 1 and finding.summary.startswith(f"{finding.writers[0]} "):
         manager = finding.writers[0]
-        return structs.replace(finding, summary=f"{names[0]} ({manager}){finding.summary.removeprefix(manager)}")
+        who = f"{names[0]} ({manager})"
+        if not account_of(identities[0].user):  # a login such as `admin` tells less than the name of its program
+            who = f"{manager} ({names[0]})"
+        return structs.replace(finding, summary=who + finding.summary.removeprefix(manager))
     return structs.replace(finding, summary=f"{listing(names, 2)}: {finding.summary}")
 
 

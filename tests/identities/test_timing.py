@@ -105,7 +105,7 @@ def test_a_proved_client_takes_the_place_of_an_unknown_writer():
     assert cluster.report().findings[0].summary.startswith("ops/beater moves")
 
 
-def test_the_writer_column_keeps_the_manager_where_the_client_is_a_plain_login():
+def test_the_manager_is_named_first_where_the_client_is_a_plain_login():
     cluster = Timed("sampled")
     for _ in range(10):
         patch = events.SampledRequest(cluster.now, "admin", "patch", "configmaps", namespace="shop", name="flags")
@@ -114,6 +114,7 @@ def test_the_writer_column_keeps_the_manager_where_the_client_is_a_plain_login()
         cluster.wait(1)
     assert cluster.writers() == ["admin"]
     assert phrases.writers(row(cluster.report(), "flags")) == "Patroni"
+    assert cluster.report().findings[0].summary.startswith("Patroni (admin) ")
 
 
 def test_a_client_is_one_writer_though_a_log_lacks_some_of_its_writes():
