@@ -219,3 +219,13 @@ def test_a_smaller_memory_limit_holds_fewer_accounts():
         return len(cluster.pipeline.witness.accounts)
 
     assert 100 < held(256) < held(1024) / 5
+
+
+def test_a_logged_read_loop_says_how_many_of_its_requests_were_turned_away():
+    cluster = Cluster()
+    cluster.begin()
+    for _ in range(30):
+        get = request(cluster, "poller", "get")
+        log(cluster, get, structs.replace(get, code=429))
+        cluster.wait(1)
+    assert "50% of them 429" in cluster.report().findings[0].summary

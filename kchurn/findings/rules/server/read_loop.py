@@ -90,8 +90,9 @@ def check_client(evidence: Evidence, asker: ClientRequests) -> Result | None:
         return None
     busiest = next(iter(looped))
     does = f"{_what_it_reads(list(looped))} over and over: {count(whole.per_second, 'request')} a second"
-    if missing := sum(span.count for target, span in looped.items() if target.code == HTTPStatus.NOT_FOUND):
-        does += f", {missing / whole.requests:.0%} of them 404"
+    for code in (HTTPStatus.NOT_FOUND, HTTPStatus.TOO_MANY_REQUESTS):
+        if refused := sum(span.count for target, span in looped.items() if target.code == code):
+            does += f", {refused / whole.requests:.0%} of them {code.value}"
     advice = _WATCH_ADVICE if busiest.verb == "watch" else _ADVICE
     trigger = _possible_trigger(evidence, asker, looped)
     if trigger:
