@@ -77,8 +77,7 @@ def _storage(storage: Storage) -> Table:
 
 
 def _sampled(client: SampledClient) -> Line:
-    busiest = client.targets[0]
-    names = [client.user, str(client.workload or ""), f"{busiest.verb} {busiest.resource}"]
+    names = [client.user, str(client.workload or ""), cost_text.mostly(client)]
     return Line([number(client.hits), identity_text.server_time(client), *names])
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kchurn.evidence.request_costs import between
 from kchurn.model.server_costs import ServerCosts, Spent
-from kchurn.views import json_report, table_report
+from kchurn.views import cost_text, json_report, table_report
 from tests.support import audit
 from tests.support.costs import Server, log
 from tests.support.live import kchurn
@@ -136,3 +136,9 @@ async def test_with_no_log_enter_on_a_list_leads_to_who_is_sampled_listing():
         await driver.press("r", "enter")
         assert "lister" in driver.cursor and "bystander" not in driver.text
         assert driver.app.session.query().wants_samples
+
+
+def test_a_client_mostly_does_what_is_commonest_over_all_its_targets():
+    clients = audit.read_files(demo=True).clients
+    [operator] = [one for one in clients if one.user.endswith(":console-operator")]
+    assert cost_text.mostly(operator) == "get configmaps"

@@ -340,3 +340,8 @@ async def test_the_demo_looks_as_it_did(view, snapshot, demo):
         await driver.burst(*pressed.split())
         # A scrollbar's thumb shows how many lines have been made so far, which depends on when the pane got its size.
         assert re.sub(r" *[▁-▇]$", "", driver.text, flags=re.MULTILINE) == snapshot
+
+
+async def test_a_wide_screen_has_both_workloads_of_a_fight_in_full(demo):
+    async with screen(demo, (160, 45)) as driver:
+        assert re.search(r"shop/budget .* ops/\w+-tagger ⇄ ops/\w+-tagger", driver.text)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from rich.text import Text
@@ -13,6 +13,7 @@ from kchurn.views.styled import text
 ROOMY_WIDTH = 100  # from which two spaces part the columns
 CURSOR_WIDTH = 1
 NARROWEST_SHARE = 0.75  # of a column's least; with less, its cells could not be read
+WANTED_SHARE = 0.6  # of the spare room, at most, goes to a column that wants it
 
 Cell = Callable[[Any, int], Text]  # given a row and the column's width
 
@@ -25,6 +26,7 @@ class Column:
     least: int
     most: int = 0  # the width that it could use, if that is more than its least
     from_width: int = 0  # of the terminal, below which it is left out. It also gives way if the others need its room
+    wanted: int = 0  # a width that it gets before the rest is shared, as far as there is room
     right: bool = False
     sort: RowSort | RequestSort | None = None  # what a click on its title sorts by
 
@@ -43,6 +45,10 @@ def _width(column: Column, share: float) -> int:
     return max(column.least + math.floor(column.stretch * share), math.ceil(column.least * NARROWEST_SHARE))
 
 
+def _served_first(column: Column, room: int) -> Column:
+    return replace(column, least=max(column.least, min(column.wanted, column.least + room)))
+
+
 class Fitted:
     """Each column gets its least, and a share of the rest that matches how much more it could use."""
 
@@ -52,6 +58,8 @@ class Fitted:
         optional = sorted((column for column in shown if column.from_width), key=lambda column: column.from_width)
         while optional and self._needed(shown) > width:
             shown.remove(optional.pop())
+        room = max(width - self._needed(shown), 0)
+        shown = [_served_first(column, math.floor(room * WANTED_SHARE)) for column in shown]
         spare = width - self._needed(shown)
         share = min(spare / max(sum(column.stretch for column in shown), 1), 1)
         self._widths = [(column, _width(column, share)) for column in shown]

@@ -25,11 +25,8 @@ def _user(client: _Client, width: int) -> Text:
     return text(shortening.name(short_user(client.user), width))
 
 
-def _mostly(client: _Client) -> str | None:
-    if not client.targets:
-        return None
-    busiest = client.targets[0]
-    return f"{busiest.verb} {busiest.resource.partition('.')[0]}"
+def _mostly(client: _Client) -> str:
+    return cost_text.mostly(client).partition(".")[0]
 
 
 _USER = Column("USER", _user, least=24, most=60)

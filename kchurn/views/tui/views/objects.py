@@ -1,6 +1,7 @@
 """The objects, ranked. The pane for one of them is its tabs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from rich.text import Text
@@ -70,13 +71,18 @@ def _pattern(finding: Finding, row: Row, width: int) -> Text:
     return text(pattern, " ", (shortening.first_that_fits(_ANNOTATION_ONLY, room), styled.ANNOTATION))
 
 
+def _widest_fight(rows: Sequence[Row]) -> int:
+    """Both sides of a fight should be read whole."""
+    return max((len(phrases.writers(row)) for row in rows if "fight" in row.patterns), default=0)
+
+
 class Objects(ranked.RankedView[Row]):
     def listing(self, snapshot: Snapshot, session: Session) -> Listing:
         columns = [
             Column("KIND", _kind, least=10, most=24, from_width=50),
             Column("OBJECT", _name, least=16, most=70, sort="name"),
             ranked.change_column(partial(_change, snapshot)),
-            ranked.WRITER,
+            replace(ranked.WRITER, wanted=_widest_fight(snapshot.objects)),
             ranked.TOP_FIELD,
         ]
         return self.ranked(snapshot.objects, columns, snapshot, session)
