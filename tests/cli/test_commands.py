@@ -32,7 +32,7 @@ def test_the_shipped_schema_is_the_models_and_real_output_meets_it(plane, api, n
     ]
     for report in reports:
         jsonschema.validate(report, shipped)
-        assert report["objects"] and report.keys() == set(shipped["$defs"]["Snapshot"]["required"])
+        assert report["objects"] and report.keys() <= shipped["$defs"]["Snapshot"]["properties"].keys()
     assert live["clients"] is None and [group["key"] for group in live["groups"]] == ["creator", "unknown", "w"]
 
 

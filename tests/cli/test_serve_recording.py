@@ -76,6 +76,8 @@ def test_a_full_disk_stops_the_recording_and_not_the_metrics(plane, api, namespa
 
     config = api.create(make("ConfigMap", namespace, "c", data={"a": "0"}))
     with serve(plane, namespace, tmp_path, "--keep", "1GB", "--sample-requests", preexec_fn=limit_files) as run:
+        api.patch(config, {"data": {"a": "saved"}}, "early")
+        until(lambda: recorded_updates(tmp_path))  # what is not yet flushed when the disk fills is lost
         until(lambda: api.patch(config, {"data": {"a": objects.word(8000)}}, "w") and has_stopped(run))
         api.patch(config, {"data": {"a": "1"}}, "later")
         until(lambda: 'manager="later"' in metrics(run))
