@@ -1,5 +1,6 @@
 """Each pattern staged once on a real API server, and a healthy cluster that raises no warning."""
 
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -89,9 +90,15 @@ def test_kube_proxy_is_found_from_its_static_pod_or_its_daemon_set(own_plane):
     )
     assert (found().version, found().mode, found().min_sync_seconds) == ("1.32.2", "iptables", 10)
     with Live(own_plane.kubeconfig, namespaces=("default",)) as live:
-        api.patch(routes, {"endpoints": [endpoint("10.1.0.2", "dns-b")]}, "controller")
-        finding = live.until(lambda seen: [one for one in seen.findings if one.severity == "critical"]).findings[0]
-    assert (finding.pattern, finding.evidence["pods"], finding.evidence["nodes"]) == (
+        backends = itertools.cycle([endpoint("10.1.0.2", "dns-b"), endpoint("10.1.0.1", "dns-a")])
+
+        def replace_backend():
+            """One write may not do: on a stalled machine it arrives as a backlog, which rules leave out."""
+            api.patch(routes, {"endpoints": [next(backends)]}, "controller")
+            return [one for one in live.snapshot().findings if one.severity == "critical"]
+
+        [finding] = until(replace_backend)
+    assert (finding.pattern, sorted(finding.evidence["pods"]), finding.evidence["nodes"]) == (
         "conntrack-scan",
         ["dns-a", "dns-b"],
         2,
