@@ -118,10 +118,10 @@ class ClientRequests:
     noops: dict[ObjectKey, Span] = field(default_factory=dict)
     read_times: deque[float] = field(default_factory=lambda: deque(maxlen=READ_TIMES))
 
-    def lately(self) -> dict[Target, Span]:
+    def lately(self) -> list[tuple[Target, Span]]:
         """Each target's present run of requests."""
         since = self.last - PAUSE_SECONDS
-        return {target: span.latest_run or span for target, span in self.targets.items() if span.last >= since}
+        return [(target, span.latest_run or span) for target, span in self.targets.items() if span.last >= since]
 
 
 class _LastUpdate(Struct, gc=False):

@@ -2,7 +2,8 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from kchurn.evidence.recent import Recent
 from kchurn.kube.catalogue import Catalogue
@@ -15,7 +16,7 @@ EVENTS_A_SOURCE = 200
 UNKNOWN_REASON = "unknown"
 
 
-class EmittedEvent(NamedTuple):
+class EmittedEvent(Struct, frozen=True, gc=False):
     """One write of an Event."""
 
     time: float

@@ -1,6 +1,6 @@
 """All that rules may read. It reaches back further than the ranking's window. Only `intake` changes it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from kchurn.changes.versions import Versions
 from kchurn.evidence.clients import Clients
@@ -21,8 +21,7 @@ from kchurn.model.events import KubeProxy, Started
 from kchurn.model.resources import ENDPOINTS, LEASES, SLICES, ObjectKey
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
+class Evidence(Struct, frozen=True, kw_only=True):
     """One moment's view of the stores. The intake makes a new one as time passes."""
 
     started: Started  # the source and the selection

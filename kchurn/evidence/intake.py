@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from typing import Any, Protocol
+
+from msgspec.structs import replace
 
 from kchurn.changes.versions import Versions
 from kchurn.evidence.clients import Clients

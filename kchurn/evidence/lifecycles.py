@@ -2,7 +2,8 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from kchurn.evidence.life_facts import LifeFacts, read_life_facts
 from kchurn.evidence.recent import Recent
@@ -21,7 +22,7 @@ MAX_NAMES = 4000
 SWEEP_SECONDS = 10
 
 
-class LifeEvent(NamedTuple):
+class LifeEvent(Struct, frozen=True, gc=False):
     """One create or delete."""
 
     time: float
@@ -30,6 +31,7 @@ class LifeEvent(NamedTuple):
     writer: Writer
     owner: ObjectKey | None
     facts: LifeFacts | None  # None in a log without bodies
+    stem: str  # of its name
 
 
 @dataclass(eq=False, kw_only=True)
@@ -46,10 +48,6 @@ class Lifecycle:
     @property
     def creates(self) -> list[LifeEvent]:
         return [event for event in self.events if event.created]
-
-    @property
-    def deletes(self) -> list[LifeEvent]:
-        return [event for event in self.events if not event.created]
 
     @property
     def net(self) -> int:
@@ -84,6 +82,7 @@ class Lifecycles:
         )
         self._creators: dict[str, set[str | None]] = {}  # by resource
         self._counted_at = 0.0
+        self._most_held = 0  # events in all groups of siblings; only a count tells how many have left since
         self.swept_resources: dict[str, float] = {}  # when each last had a deletecollection
 
     def last_of_name(self, key: ObjectKey) -> list[LifeEvent]:
@@ -105,11 +104,13 @@ class Lifecycles:
             writer=change.shape.writer,
             owner=change.owner,
             facts=facts,
+            stem=stem(key.name),
         )
         if event.created and facts and facts.runs_once:
             self._batch_runners.put((event.writer.name, key.namespace), event.time)
         if not event.created or key in self._names:  # only a name that was deleted can come back
             self._names.use(key, lambda: deque(maxlen=LIFE_EVENTS_A_NAME)).append(event)
+        self._most_held += 1
         groups: list[Lifecycle] = [self._siblings_for(event, document)]
         if creations := self._creations_for(event, document, creator):
             groups.append(creations)
@@ -127,15 +128,18 @@ class Lifecycles:
         if now - self._counted_at < SWEEP_SECONDS:
             return
         self._counted_at = now
+        if self._most_held <= self._max_events:
+            return
         held = sum(len(group.events) for group in self._siblings.values())
         while held > self._max_events:
             _, oldest = self._siblings.popitem(last=False)
             held -= len(oldest.events)
+        self._most_held = held
 
     def _siblings_for(self, event: LifeEvent, document: Document | None) -> Siblings:
         key = event.key
         prefix = document.text("generateName").rstrip("-.") if document else ""
-        named = ObjectKey(key.resource, key.namespace, f"{stem(prefix or key.name)}-*")
+        named = ObjectKey(key.resource, key.namespace, f"{stem(prefix) if prefix else event.stem}-*")
         # A rollout deletes one revision and creates another: two groups, neither with any turnover.
         revision = event.facts.revision if event.facts else ""
         return self._siblings.use(

@@ -5,7 +5,8 @@ Keeping them by shape lets a fight every five minutes survive beside a heartbeat
 
 import struct
 from collections.abc import Container
-from typing import NamedTuple, get_args
+from operator import attrgetter
+from typing import get_args
 
 from msgspec import Struct
 
@@ -37,7 +38,7 @@ _OPS = {code: op for op, code in _CODES.items()}
 _VALUES_NOT_KEPT = (_CODES["truncated"], b"", b'"values not kept"')
 
 
-class StoredWrite(NamedTuple):
+class StoredWrite(Struct, frozen=True, gc=False):
     """One write, unpacked. Its serial number orders it among all others."""
 
     serial: int
@@ -76,7 +77,8 @@ class ObjectHistory(Struct, gc=False, eq=False):
 
     def stored_writes(self) -> list[StoredWrite]:
         """Oldest first."""
-        return sorted(_unpack(shape, record) for shape, kept in self.shapes.items() for record in kept.records)
+        writes = [_unpack(shape, record) for shape, kept in self.shapes.items() for record in kept.records]
+        return sorted(writes, key=attrgetter("serial"))
 
     def count(self, action: Action) -> int:
         return sum(kept.count for shape, kept in self.shapes.items() if shape.action == action)

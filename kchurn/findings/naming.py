@@ -12,10 +12,15 @@ LONGEST_FIELD_CHARACTERS = 56
 
 def known_writers(writers: Iterable[Writer]) -> list[Writer]:
     """One for each manager and user, the most frequent first. A manager with no user yields to itself with one."""
-    named = [writer for writer in writers if writer.name]
-    signed = {writer.manager for writer in named if writer.user}
-    by_name = {str(writer): writer for writer in named if writer.user or writer.manager not in signed}
-    return [by_name[name] for name, _ in Counter(map(str, named)).most_common() if name in by_name]
+    writers = list(writers)
+    writes: Counter[str] = Counter()
+    for writer, count in Counter(writers).items():
+        writes[str(writer)] += count
+    last_seen_first = [writer for writer in dict.fromkeys(reversed(writers)) if writer.name]
+    signed = {writer.manager for writer in last_seen_first if writer.user}
+    kept = [writer for writer in last_seen_first if writer.user or writer.manager not in signed]
+    by_name = {str(writer): writer for writer in reversed(kept)}
+    return [by_name[name] for name, _ in writes.most_common() if name in by_name]
 
 
 def writer_names(writers: Iterable[Writer]) -> list[str]:

@@ -63,12 +63,6 @@ class PacedQueue(Generic[T]):
         return due
 
 
-def _is_due(history: ObjectHistory, new: int, waited_seconds: float) -> bool:
-    if history.held_paths > WIDE_PATHS:
-        return waited_seconds >= WIDE_SECONDS
-    return PROMPT.is_due(new=new, count=history.writes, waited_seconds=waited_seconds)
-
-
 class ObjectQueue:
     """Objects that were written since the rules last checked them, the longest waiting first."""
 
@@ -81,10 +75,9 @@ class ObjectQueue:
         due: dict[ObjectKey, ObjectHistory] = {}
         for key, new in list(self.waiting.items()):
             history = histories.get(key)
-            waited_seconds = now - self._checked_at.get(key, 0)
             if not history:
                 del self.waiting[key]
-            elif everything or _is_due(history, new, waited_seconds):
+            elif everything or self._is_due(history, new, now):
                 due[key] = history
         busiest = heapq.nlargest(most // 2, due, key=self.waiting.__getitem__)
         chosen = list(dict.fromkeys([*busiest, *islice(due, most)]))[:most]
@@ -92,3 +85,8 @@ class ObjectQueue:
             del self.waiting[key]
             self._checked_at.put(key, now)
         return [due[key] for key in chosen]
+
+    def _is_due(self, history: ObjectHistory, new: int, now: float) -> bool:
+        if history.held_paths > WIDE_PATHS:
+            return now - self._checked_at.get(history.key, 0) >= WIDE_SECONDS
+        return new >= PROMPT.new_share * history.writes or now - self._checked_at.get(history.key, 0) >= PROMPT.seconds

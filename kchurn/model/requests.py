@@ -9,6 +9,7 @@ from kchurn.model.events import Event
 from kchurn.model.resources import ObjectKey
 
 MATCH_SECONDS = 2.0  # how far apart a request and the watch event that it caused may be
+NAME_NOT_LOGGED = "(name not logged)"  # as of an object that the server named
 
 
 class Client(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
@@ -50,7 +51,7 @@ class Request(Event, frozen=True, tag="request", gc=False):
 
     @staticmethod
     def unnamed(resource: str, namespace: str | None) -> ObjectKey:
-        return ObjectKey(resource, namespace, "(name not logged)")
+        return ObjectKey(resource, namespace, NAME_NOT_LOGGED)
 
 
 class LoggedWrite(Event, frozen=True, tag="logged-write"):

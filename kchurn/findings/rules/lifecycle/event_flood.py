@@ -30,6 +30,8 @@ _ADVICE = (
 
 
 def check(evidence: Evidence, source: EventSource) -> Result | None:
+    if source.reason == UNKNOWN_REASON and not source.size_bytes and not _is_storm(source):
+        return None  # in a log without bodies, nothing else tells a flood from work
     times = [event.time for event in source.recent]
     if len(times) < LEAST_EVENTS or rhythm.mean_interval(times) > SLOWEST_SECONDS:
         return None
@@ -38,8 +40,7 @@ def check(evidence: Evidence, source: EventSource) -> Result | None:
     about = list(dict.fromkeys(event.about for event in reversed(source.recent)))
     is_large = each_bytes >= LARGE_BYTES
     has_lasted = times[-1] - source.first > FINITE_SECONDS
-    is_storm = has_lasted and per_minute >= STORM_PER_MINUTE
-    if not (is_large or is_storm) and _tells_of_work(source, subjects=len(about), per_minute=per_minute):
+    if not (is_large or _is_storm(source)) and _tells_of_work(source, subjects=len(about), per_minute=per_minute):
         return None
     is_flood = is_large or (per_minute >= FLOOD_PER_MINUTE and source.count >= 2 * LEAST_EVENTS)
     progress: Progress = "loop" if is_flood else "schedule"
@@ -72,6 +73,13 @@ def check(evidence: Evidence, source: EventSource) -> Result | None:
     if is_large or has_lasted or source.count >= FINITE_EVENTS:
         return result
     return result.may_be_finite(rhythm.settles(times), once_stopped="; it has stopped")
+
+
+def _is_storm(source: EventSource) -> bool:
+    recent = source.recent
+    if recent[-1].time - source.first <= FINITE_SECONDS:
+        return False
+    return rhythm.per_minute([event.time for event in recent]) >= STORM_PER_MINUTE
 
 
 def _tells_of_work(source: EventSource, *, subjects: int, per_minute: float) -> bool:

@@ -11,8 +11,8 @@ from kchurn.findings import cost, naming, rhythm
 from kchurn.findings.result import Result, SetsOff
 from kchurn.findings.rule import Cluster, Rule, Rules
 from kchurn.model.findings import FindingCost, Progress
-from kchurn.model.requests import Request
-from kchurn.model.resources import DEPLOYMENTS, EVENTS, JOBS, NODES, PODS, REPLICASETS, ObjectKey, stem
+from kchurn.model.requests import NAME_NOT_LOGGED
+from kchurn.model.resources import DEPLOYMENTS, EVENTS, JOBS, NODES, PODS, REPLICASETS, ObjectKey
 from kchurn.model.wording import count, duration, size
 
 CREATES = 10
@@ -52,9 +52,11 @@ _WHAT_DECIDES = "If this is growth that will end, or something removes them late
 def check_workload(evidence: Evidence, group: Siblings) -> Result | None:
     """More pods than their workload wants, pods that all fail, or ever new ReplicaSets."""
     owner = group.owner
-    if not owner or not _belongs_to_workload(group.resource, owner) or not _only_rises(group, CREATES):
+    if not owner or not _belongs_to_workload(group.resource, owner):
         return None
     creates = group.creates
+    if not _only_rises(group, creates, CREATES):
+        return None
     times = [event.time for event in creates]
     if rhythm.mean_interval(times) > ROUTINE_SECONDS and not rhythm.is_periodic(times):
         return None
@@ -88,12 +90,14 @@ def check_workload(evidence: Evidence, group: Siblings) -> Result | None:
 
 
 def check_creator(evidence: Evidence, group: Creations) -> Result | None:
-    if group.net < SLOW_CREATES or not _only_rises(group, SLOW_CREATES):
+    if group.net < SLOW_CREATES:
         return None
     if evidence.lifecycles.swept_resources.get(group.resource, 0) > group.first:
         return None  # a deletecollection removed an unknown number of them
     creates = group.creates
-    of_workloads = sum(bool(event.owner and _belongs_to_workload(group.resource, event.owner)) for event in creates)
+    if not _only_rises(group, creates, SLOW_CREATES):
+        return None
+    of_workloads = sum(_belongs_to_workload(group.resource, event.owner) for event in creates if event.owner)
     if 2 * of_workloads > len(creates) or not _is_steady(group, creates):
         return None
     progress = _progress(evidence, group, creates)
@@ -118,19 +122,16 @@ def _belongs_to_workload(resource: str, owner: ObjectKey) -> bool:
     return (resource, owner.resource) == (REPLICASETS, DEPLOYMENTS)
 
 
-def _only_rises(group: Lifecycle, least: int) -> bool:
+def _only_rises(group: Lifecycle, creates: Sequence[LifeEvent], least: int) -> bool:
     """At least two creates for each delete, lately."""
-    if group.created < least:
-        return False
-    creates = len(group.creates)
-    return creates >= least and creates > 2 * (len(group.events) - creates)
+    deletes = len(group.events) - len(creates)
+    return len(creates) >= least and len(creates) > 2 * deletes
 
 
 def _has_a_made_up_name(event: LifeEvent) -> bool:
     """What has an owner was named by a controller."""
-    key = event.key
-    is_generated = key == Request.unnamed(key.resource, key.namespace)
-    return is_generated or bool(event.owner) or stem(key.name) != key.name or bool(_RANDOM_NAME.fullmatch(key.name))
+    name = event.key.name
+    return name == NAME_NOT_LOGGED or name != event.stem or bool(event.owner or _RANDOM_NAME.fullmatch(name))
 
 
 def _is_steady(group: Creations, creates: Sequence[LifeEvent]) -> bool:
@@ -147,7 +148,7 @@ def _is_steady(group: Creations, creates: Sequence[LifeEvent]) -> bool:
         return has_lasted or (keeps_slow_time and len(rounds) >= CREATES)
     if keeps_slow_time:
         return True
-    are_alike = 2 * len({event.owner or stem(event.key.name) for event in creates}) <= len(creates)
+    are_alike = 2 * len({event.owner or event.stem for event in creates}) <= len(creates)
     return group.net >= CREATES and interval < (ROUTINE_SECONDS if are_alike else FAST_SECONDS)
 
 
@@ -202,7 +203,7 @@ def _result(evidence: Evidence, group: Lifecycle, *, place: str, existing: int, 
     times = [event.time for event in creates]
     per_minute = rhythm.per_minute(times)
     each_bytes = group.created_bytes / group.created
-    creators = naming.known_writers(event.writer for event in creates)
+    creators = naming.known_writers([event.writer for event in creates])
     owners = list(dict.fromkeys(event.owner for event in reversed(creates) if event.owner))[:CREATES]
     pile = f"{existing:,} more so far" if existing == group.net else f"{existing:,} in all"
     if each_bytes:

@@ -53,7 +53,7 @@ def in_log(evidence: Evidence) -> Crowd | None:
         (_user(asker), span)
         for asker in throttled
         if asker.last >= since
-        for target, span in asker.lately().items()
+        for target, span in asker.lately()
         if span.last >= since and _was_throttled(span) and target.subresource != "eviction"
     ]
     rejected = sum(span.shed for _, span in hit)
@@ -91,7 +91,7 @@ def _running_seconds(askers: list[ClientRequests], first: float, last: float) ->
     for asker in askers:
         if asker.last < first or is_own(asker):
             continue
-        for span in asker.lately().values():
+        for _, span in asker.lately():
             seconds = (span.server_seconds or 0) - span.queued_seconds
             running[_user(asker)] += seconds * _share_within(span.first, span.last, first, last)
     return running

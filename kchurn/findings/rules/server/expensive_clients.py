@@ -31,7 +31,7 @@ COMPARED_TARGETS = 200
 def check(evidence: Evidence, asker: ClientRequests) -> Iterator[Result]:
     if asker.list_seconds < LEAST_LISTS * SLOW_LIST_SECONDS or is_own(asker):
         return
-    lately = asker.lately()
+    lately = dict(asker.lately())
     lists = {target: span for target, span in lately.items() if _is_timed_list(target, span)}
     firsts = [target for target in lists if target.selector != LATER_PAGES]
     reported: set[str] = set()

@@ -1,6 +1,6 @@
 """The same GET or LIST at a sustained rate, or a watch reopened again and again."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
 from http import HTTPStatus
 from statistics import median
@@ -139,15 +139,20 @@ def _is_routine(target: Target, span: Span, writes: int) -> bool:
 def _looped(asker: ClientRequests) -> dict[Target, Span]:
     """The reads that repeat for no routine reason, the busiest first."""
     lately = asker.lately()
-    written: Counter[tuple[str, str | None, str | None]] = Counter()
-    for target, span in lately.items():
-        if target.verb not in READS:
-            written[target.resource, target.namespace, target.name] += span.count
     missing = HTTPStatus.NOT_FOUND.value  # looked up once, for there may be 300,000 targets
+    repeated = [
+        (target, span)
+        for target, span in lately
+        if (span.count >= REPEATS or target.code == missing) and target.verb in READS
+    ]
+    names = {target.name for target, _ in repeated}
+    written: defaultdict[tuple[str, str | None, str | None], int] = defaultdict(int)
+    for target, span in lately:
+        if target.verb not in READS and target.name in names:
+            written[target.resource, target.namespace, target.name] += span.count
     reads = {
         target: span
-        for target, span in lately.items()
-        if target.verb in READS and (span.count >= REPEATS or target.code == missing)
+        for target, span in repeated
         if not _is_routine(target, span, written[target.resource, target.namespace, target.name])
     }
     if not reads:

@@ -65,7 +65,7 @@ def check_resource(evidence: Evidence, traffic: ResourceTraffic) -> Result | Non
 def check_client(_: Evidence, asker: ClientRequests) -> Iterator[Result]:
     if asker.refusals < LEAST_REQUESTS:
         return
-    writes = {target: span for target, span in asker.lately().items() if target.verb in WRITES}
+    writes = {target: span for target, span in asker.lately() if target.verb in WRITES}
     for resource, rejected in _mostly_rejected(writes).items():
         whole = extent(rejected.values())
         sent = sum(span.count for target, span in writes.items() if target.resource == resource)
@@ -91,12 +91,14 @@ def check_client(_: Evidence, asker: ClientRequests) -> Iterator[Result]:
 
 def _mostly_rejected(writes: dict[Target, Span]) -> dict[str, dict[Target, Span]]:
     """By resource, the rejections of objects to which the client gets fewer writes through."""
+    failed = {target: span for target, span in writes.items() if (target.code or 0) >= FIRST_ERROR_CODE}
+    names = {target.name for target in failed}
     accepted: Counter[tuple[str, str | None, str | None]] = Counter()
     for target, span in writes.items():
-        if (target.code or 0) < FIRST_ERROR_CODE:
+        if target.name in names and target not in failed:
             accepted[target.resource, target.namespace, target.name] += span.count
     rejected: defaultdict[str, dict[Target, Span]] = defaultdict(dict)
-    for target, span in writes.items():
+    for target, span in failed.items():
         makes_sure_it_exists = target.code == HTTPStatus.CONFLICT and span.count == 1
         if not _is_rejection(target.verb, target.code) or makes_sure_it_exists:
             continue
