@@ -51,8 +51,8 @@ class Tracker:
 
         previous = self.versions.document(old) if old and not event.skim else None
         current = Version(key, new.text("uid"), new.text("resourceVersion"), event.time, timely=not late, owner=owner)
-        hot = event.type == "MODIFIED" and (not old or event.time - old.seen < HOT_SECONDS)
-        self.versions.put(current, new, hot=hot)
+        is_busy = not old or event.time - old.seen < HOT_SECONDS
+        self.versions.put(current, new, hot=event.type == "MODIFIED" and (is_busy or self.versions.has_hot_room(new)))
         if event.type == "LISTED":
             return []
 

@@ -96,6 +96,10 @@ class Versions:
             return Document(self._codecs[key.resource].unpack(packed))
         return Document(packed)
 
+    def has_hot_room(self, document: Document) -> bool:
+        """Whether it can be kept hot without cooling another."""
+        return self._hot_room_bytes >= len(document.body) + ENTRY_BYTES
+
     def put(self, version: Version, document: Document | None, *, hot: bool) -> None:
         """A `hot` one is expected to be written again soon, so it is kept ready to compare."""
         if document:
