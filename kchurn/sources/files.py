@@ -21,7 +21,7 @@ from kchurn.sources.narrowing import narrow
 from kchurn.sources.recordings.series import Series
 from kchurn.sources.redact import Redactor
 from kchurn.sources.source import Progress, SourceStatus
-from kchurn.sources.stretches import METRICS_LEAD_SECONDS, condensed, cut, ending_at
+from kchurn.sources.stretches import METRICS_LEAD_SECONDS, cut, ending_at, with_leading_metrics
 
 DEMO = Path(__file__).parent / "demo"
 DEMO_RECORDING = DEMO / "incidents.kchurn"
@@ -103,8 +103,8 @@ class FileSource:
     def events_counting_from(self, start: float) -> Iterator[Event]:
         """As with a later --since, and with as little before it as will do."""
         assert self.recording
-        stream = cut(self.recording.events(start - METRICS_LEAD_SECONDS), start, self._cut_end)
-        return _without_absences(self._as_asked(condensed(stream)))
+        stream = self.recording.events(start - METRICS_LEAD_SECONDS, condensed_until=start)
+        return _without_absences(self._as_asked(with_leading_metrics(cut(stream, start, self._cut_end))))
 
     def events_after(self, tick_time: float) -> Iterator[Event]:
         """What follows that tick in `events`."""

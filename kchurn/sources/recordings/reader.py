@@ -14,6 +14,7 @@ from kchurn.model.errors import CannotObserve
 from kchurn.model.events import Discovered, Ended, Event, Impact, Notice, Started, Tick
 from kchurn.model.snapshot import instant
 from kchurn.sources.lines import LineTooLong, read_lines
+from kchurn.sources.recordings.condensing import condensed
 from kchurn.sources.recordings.encoding import OBJECT_PREFIX, read_event
 from kchurn.sources.recordings.header import FORMAT, VERSION, Header
 from kchurn.sources.recordings.outline import Outline, read_trailer
@@ -127,28 +128,31 @@ class Recording:
             return self._trailer
         outline = Outline()
         with _open(self.path) as file:
-            for event in self._events(_Content(file, self.size_bytes), after_tick=None):
+            for event in self._events(_Content(file, self.size_bytes), after_tick=None, condensed_until=0):
                 outline.see(event)
         return outline
 
-    def events(self, after_tick: float | None = None) -> Iterator[Event]:
+    def events(self, after_tick: float | None = None, condensed_until: float = 0) -> Iterator[Event]:
         """Always ends with Ended, however the file does.
 
         Of what comes before the tick at `after_tick`, it gives only what the stream's filters need to know.
+        Before `condensed_until`, it may leave out all but each object's last version.
         """
         event = None
         with _open(self.path) as file:
-            for event in self._events(_Content(file, self.size_bytes), after_tick):
+            for event in self._events(_Content(file, self.size_bytes), after_tick, condensed_until):
                 yield event
         if not event:
             raise CannotObserve(f"{self.path} ends before its first event.")
 
-    def _events(self, content: _Content, after_tick: float | None) -> Iterator[Event]:
+    def _events(self, content: _Content, after_tick: float | None, condensed_until: float) -> Iterator[Event]:
         lines = content.lines()
         last_time = None
         line = b""
         try:
             next(lines, None)
+            if condensed_until:
+                lines = condensed(lines, condensed_until)
             for line in lines:
                 if after_tick and line.startswith(OBJECT_PREFIX):
                     continue

@@ -55,24 +55,24 @@ class Series:
         """The start of the file from which reading has to begin, to know the objects at `time`."""
         return start_of(self.recordings[self._index_at(time)])
 
-    def events(self, since: float = 0) -> Iterator[Event]:
+    def events(self, since: float = 0, *, condensed_until: float = 0) -> Iterator[Event]:
         """From the start of the file that holds `since`. It always ends with Ended."""
-        return self._events(self._index_at(since) if since else 0, after_tick=None)
+        return self._events(self._index_at(since) if since else 0, after_tick=None, condensed_until=condensed_until)
 
     def events_after(self, tick_time: float) -> Iterator[Event]:
         """The tick at that time and all that follows. Before it come only the cluster's resources and Started."""
-        return self._events(self._index_at(tick_time), tick_time)
+        return self._events(self._index_at(tick_time), tick_time, condensed_until=0)
 
     def _index_at(self, time: float) -> int:
         """The last file that starts before `time`."""
         return max(bisect_left(self.recordings, time, key=start_of) - 1, 0)
 
-    def _events(self, first: int, after_tick: float | None) -> Iterator[Event]:
+    def _events(self, first: int, after_tick: float | None, condensed_until: float) -> Iterator[Event]:
         previous = self.recordings[first]
         was_deleted = False
         ended = Ended(0)
         try:
-            for event in self._of_file(previous, after_tick):
+            for event in self._of_file(previous, previous.events(after_tick, condensed_until)):
                 if isinstance(event, Ended):
                     ended = event
                 else:
@@ -86,8 +86,9 @@ class Series:
 
         for recording in self.recordings[first + 1 :]:
             reason = _DELETED if was_deleted else _why_apart(previous, recording, ended.time)
+            events = self._of_file(recording, recording.events(condensed_until=condensed_until))
             try:
-                for event in self._continued(recording, ended.time, reason):
+                for event in _continued(recording, events, ended.time, reason):
                     if isinstance(event, Ended):
                         ended = event
                     else:
@@ -103,24 +104,8 @@ class Series:
             ended = Ended(end)
         yield ended
 
-    def _continued(self, recording: Recording, since: float, reason: str | None) -> Iterator[Event]:
-        """With no reason for a gap, the state that the file starts with is known already."""
-        events = self._of_file(recording, after_tick=None)
-        event = next(events)  # this opens the file, so no gap is begun for one that has gone
-        if reason:
-            yield Interrupted(since, max(start_of(recording), since), reason)
-        while not isinstance(event, Ready | Ended):
-            if reason:
-                yield event
-            event = next(events)
-        if reason:
-            yield Resumed(event.time)
-        if isinstance(event, Ended):
-            yield event
-        yield from events
-
-    def _of_file(self, recording: Recording, after_tick: float | None) -> Iterator[Event]:
-        for event in recording.events(after_tick):
+    def _of_file(self, recording: Recording, events: Iterator[Event]) -> Iterator[Event]:
+        for event in events:
             if isinstance(event, Notice) and len(self.recordings) > 1:
                 if event.topic == UNFINISHED_TOPIC and recording is not self.recordings[-1]:
                     continue  # the gap after it says so
@@ -131,6 +116,22 @@ class Series:
             if self._left_out and isinstance(event, Started):
                 text = f"These files were left out: {listing(self._left_out, NAMED_FILES)}."
                 yield Notice(event.time, "files left out", text, Impact.LIMITED)
+
+
+def _continued(recording: Recording, events: Iterator[Event], since: float, reason: str | None) -> Iterator[Event]:
+    """With no reason for a gap, the state that the file starts with is known already."""
+    event = next(events)  # this opens the file, so no gap is begun for one that has gone
+    if reason:
+        yield Interrupted(since, max(start_of(recording), since), reason)
+    while not isinstance(event, Ready | Ended):
+        if reason:
+            yield event
+        event = next(events)
+    if reason:
+        yield Resumed(event.time)
+    if isinstance(event, Ended):
+        yield event
+    yield from events
 
 
 def _why_apart(earlier: Recording, later: Recording, read_until: float) -> str | None:
