@@ -36,8 +36,8 @@ class Tracker:
         self.by_label = False  # whether objects are selected by their labels
         self.times_move = True  # before Kubernetes 1.25 an entry's time stays when only its values change
 
-    def see(self, event: ObjectSeen, key: ObjectKey, new: Document) -> list[Change]:
-        """The writes that a sighting shows: none, one, or a delete and a create."""
+    def see(self, event: ObjectSeen, key: ObjectKey, new: Document, *, counted: bool = True) -> list[Change]:
+        """The writes that a sighting shows: none, one, or a delete and a create. Only what is `counted` is diffed."""
         old = self.versions.get(key)
         if old:
             key = old.key  # equal, and already shared by every store
@@ -49,11 +49,11 @@ class Tracker:
                 self.versions.remove(old)
             return [Change(event.time, key, _DELETE, size_bytes, owner=owner, late=late)]
 
-        previous = self.versions.document(old) if old and not event.skim else None
+        previous = self.versions.document(old) if old and counted and not event.skim else None
         current = Version(key, new.text("uid"), new.text("resourceVersion"), event.time, timely=not late, owner=owner)
         is_busy = not old or event.time - old.seen < HOT_SECONDS
         self.versions.put(current, new, hot=event.type == "MODIFIED" and (is_busy or self.versions.has_hot_room(new)))
-        if event.type == "LISTED":
+        if event.type == "LISTED" or not counted:
             return []
 
         edits: Sequence[Edit] = ()

@@ -93,9 +93,10 @@ class Pipeline:
         return self._intake.evidence
 
     def check_all_waiting(self) -> None:
-        """For a report. Once the run has ended, that is done."""
-        if self.counting and not self.ended:
+        """For a report. Once the run has ended, that is done only once."""
+        if self.counting and not self.is_all_checked:
             self.scheduler.run(self.evidence, for_report=True)
+        self.is_all_checked = self.ended
 
     def findings(self) -> list[MergedFinding]:
         """Worst first."""
@@ -136,6 +137,7 @@ class Pipeline:
         self.interruptions = Interruptions()
         self.counting = False
         self.ended = False
+        self.is_all_checked = False
         self.cut_short = False
         self.has_requests = False
         self._unreadable = 0
@@ -206,8 +208,9 @@ class Pipeline:
         self.cut_short = event.cut_short
         self._advance(event.time)
         self.witness.advance(event.time, final=True)
-        self.check_all_waiting()
         self.ended = True
+        if self.ticks_run_rules:
+            self.check_all_waiting()
 
     def _advance(self, now: float) -> None:
         self._intake.set_time(now)
@@ -217,18 +220,19 @@ class Pipeline:
         self.counts.advance(self.evidence.now, kept=self.scheduler.store)
 
     def _object_seen(self, event: events.ObjectSeen) -> None:
+        is_counted = self._counts_now
         try:
             document = Document(bytes(event.body))
             key = key_of(event.resource, document)
             self._intake.see_route(event, key, document)
             if event.context and event.resource != ENDPOINTS:
                 return
-            changes = self.tracker.see(event, key, document)
+            changes = self.tracker.see(event, key, document, counted=is_counted)
         except DecodeError:
             self._count_unreadable(event)
             return
         self._intake.see_object(key, document, event.time)
-        if not self._counts_now:
+        if not is_counted:
             return
         for change in changes:
             if event.context:

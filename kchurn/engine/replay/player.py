@@ -148,7 +148,7 @@ class Player:
             if is_long and isinstance(event, Tick):
                 routes.checkpoints.take_if_due(playhead)
             yield
-        if rules_seconds:
+        if rules_seconds or playhead.has_ended:
             playhead.run_rules()
             self._settling = self._settle(playhead)
         self._deepening = self._deepen()
@@ -158,6 +158,8 @@ class Player:
         for _ in range(RULE_RUNS_AFTER_SEEK):
             yield
             playhead.run_rules()
+        if playhead.has_ended:
+            playhead.pipeline.check_all_waiting()
 
     def _deepen(self) -> Iterator[None]:
         """Plays what a jump left out, and then takes over: the hour before it, and the moment that the user marked."""

@@ -7,7 +7,7 @@ from itertools import islice
 from msgspec import structs
 
 from kchurn.engine.pipeline import Pipeline
-from kchurn.model.events import Event, Impact, Notice, Ready, Rewound, Tick
+from kchurn.model.events import Ended, Event, Impact, Notice, Ready, Rewound, Tick
 from kchurn.model.settings import DEFAULT_WINDOW_SECONDS
 from kchurn.model.snapshot import instant
 from kchurn.sources.files import Bookmark, FileSource
@@ -92,6 +92,8 @@ class Playhead:
             self._fed_since_tick += 1
             if isinstance(event, Tick):
                 self._before_tick(event, rules_seconds)
+            elif isinstance(event, Ended):
+                pipeline.ticks_run_rules = not rules_seconds
             pipeline.feed(event)
             self._next = next(self._events, None)
             yield event
@@ -102,7 +104,7 @@ class Playhead:
 
     def run_rules(self) -> None:
         """One more tick's worth, for what had to wait while it hurried."""
-        if self.pipeline.counting and not self.pipeline.ended:
+        if self.pipeline.counting and not self.pipeline.is_all_checked:
             self.pipeline.scheduler.run(self.pipeline.evidence, for_report=False)
 
     def _before_tick(self, tick: Tick, rules_seconds: float) -> None:

@@ -51,6 +51,8 @@ class Survey:
             log = self._log = FindingsLog(playhead.pipeline)
             try:
                 yield from self._play(playhead, log, since, until)
+                if playhead.has_ended:
+                    playhead.pipeline.check_all_waiting()
                 log.look()
             finally:  # also when it is given up
                 self._spans += log.spans
