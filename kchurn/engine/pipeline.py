@@ -48,6 +48,8 @@ log = logging.getLogger(__name__)
 
 
 class Pipeline:
+    is_all_checked: bool
+
     def __init__(self, settings: Settings, on_change: Callable[[Change], None] | None = None) -> None:
         self.settings = settings
         self.ticks_run_rules = True  # a replay turns this off while it hurries to a moment
@@ -137,7 +139,7 @@ class Pipeline:
         self.interruptions = Interruptions()
         self.counting = False
         self.ended = False
-        self.is_all_checked = False
+        self.is_all_checked = False  # by the rules, after the end
         self.cut_short = False
         self.has_requests = False
         self._unreadable = 0

@@ -106,6 +106,47 @@ def test_a_jump_shows_the_counts_that_playing_to_that_moment_would(night, as_if_
             assert counts_of(build_snapshot(player.pipeline, ROWS)) == expected[time]
 
 
+@pytest.mark.parametrize("name", ["segments", "whole"])
+def test_a_jump_leaves_a_checkpoint_for_a_step_back(night, as_if_large, monkeypatch, name):
+    source = source_of(night / name)
+    player = Player(source)
+    go(player, START + 190)
+    monkeypatch.delattr(route.Playhead, "counting_from")
+    assert_steps_to_the_right_counts(player, source, -1)
+
+
+@pytest.mark.parametrize("direction", [-1, 1])
+def test_a_long_step_is_prepared_in_the_background(night, as_if_large, monkeypatch, direction):
+    monkeypatch.setattr(route, "STEPS", 4)
+    monkeypatch.setattr(route, "QUICK_COST", 20)
+    monkeypatch.setattr(Player, "_deepen", lambda _: iter(()))
+    monkeypatch.setattr(survey.Survey, "run", lambda _: iter(()))
+    source = source_of(night / "whole")
+    player = Player(source)
+    go(player, START + 125)
+    assert player.work_ahead(FOR_EVER)
+    before = player.pipeline
+    monkeypatch.delattr(route.Playhead, "counting_from")
+    assert_steps_to_the_right_counts(player, source, direction)
+    assert player.pipeline is not before
+
+
+def assert_steps_to_the_right_counts(player, source, direction):
+    player.control(Control("skip", direction))
+    assert player.catch_up(FOR_EVER)
+    time = player.state.position
+    assert counts_of(build_snapshot(player.pipeline, ROWS)) == played(source, [time])[time]
+
+
+def test_after_a_jump_to_the_end_the_rules_read_all_that_waits(night, as_if_large):
+    player = Player(source_of(night / "whole"))
+    go(player, player.end)
+    go(player, player.end)
+    assert not player.pipeline.is_all_checked
+    assert player.work_ahead(FOR_EVER)
+    assert player.pipeline.is_all_checked
+
+
 def test_a_fresh_start_says_so_until_the_time_before_it_has_been_played(night, as_if_large):
     player = Player(source_of(night / "segments"))
     assert "jump" in go(player, START + 180).coverage.notices

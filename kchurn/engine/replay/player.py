@@ -8,18 +8,14 @@ from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.replay.playhead import QUIET_SECONDS, Playhead, window_of
 from kchurn.engine.replay.route import Routes
 from kchurn.engine.replay.survey import Survey
-from kchurn.model.events import Tick
 from kchurn.model.query import Control
 from kchurn.model.snapshot import Replay
 from kchurn.sources.files import FileSource
 
 DEMO_OPENS_AT = 0.7  # of its length: every incident has shown itself by then
-SKIPS = 20  # from one end to the other
 SLOWEST_SPEED = 0.25
 FASTEST_SPEED = 1024
-RULE_RUNS_A_SEEK = 3  # on the way. On a busy cluster, a run at every tick would take most of the time
 RULE_RUNS_AFTER_SEEK = 30  # for up to 900 objects that had to wait
-LONG_SEEK_WRITES = 20_000  # such a seek leaves checkpoints on its way, as nobody should wait for it twice
 DEEP_SECONDS = 3600  # of evidence that findings get after a jump: enough for a cycle of a quarter of an hour
 # A second pipeline works in the background only while the versions take no more than this share of their budget.
 BACKGROUND_SHARE = 1 / 3
@@ -42,6 +38,7 @@ class Player:
         self._seek_from = self.start
         self._moving: Iterator[object] = self._seeking()
         self._settling: Iterator[None] = iter(())
+        self._preparing: Iterator[object] = iter(())
         self._deepening: Iterator[None] = iter(())
 
     def _opening_share(self) -> float:
@@ -92,7 +89,7 @@ class Player:
             case "seek":
                 self._seek(self._time_at(control.amount))
             case "skip":
-                self._seek(self._goal + control.amount * (self.end - self.start) / SKIPS)
+                self._seek(self._goal + control.amount * self._routes.step_seconds)
             case "go":
                 self._seek(control.amount)
                 self.playing = False
@@ -124,33 +121,29 @@ class Player:
             return False
         versions = self.pipeline.tracker.versions
         if versions.held_bytes > versions.budget_bytes * BACKGROUND_SHARE:
+            self._preparing = iter(())
             self._surveying = iter(())
             self._deepening = iter(())
-        return _run(self._surveying, seconds) and _run(self._deepening, seconds)
+        return all(_run(work, seconds) for work in (self._preparing, self._surveying, self._deepening))
 
     def _seek(self, goal: float) -> None:
         self._goal = min(max(goal, self.start), self.end)
         self.is_seeking = True
         self._moving = self._seeking()
         self._settling = iter(())
+        self._preparing = iter(())
         self._deepening = iter(())
 
-    def _seeking(self) -> Iterator[None]:
-        goal = self._goal
-        routes = self._routes
-        playhead = routes.quickest(goal, self._playhead)
+    def _seeking(self) -> Iterator[object]:
+        playhead = self._routes.quickest(self._goal, self._playhead)
         self._pass_mark_to(playhead)
         self._switch_to(playhead)
         self._seek_from = playhead.position
-        is_long = routes.writes.between(playhead.position, goal) > LONG_SEEK_WRITES
-        rules_seconds = routes.rules_seconds((goal - playhead.position) / RULE_RUNS_A_SEEK)
-        for event in playhead.play(goal, rules_seconds=rules_seconds):
-            if is_long and isinstance(event, Tick):
-                routes.checkpoints.take_if_due(playhead)
-            yield
-        if rules_seconds or playhead.has_ended:
+        yield from self._routes.travel(playhead, self._goal)
+        if not self._routes.is_small:
             playhead.run_rules()
             self._settling = self._settle(playhead)
+        self._preparing = self._routes.prepare_steps(playhead)
         self._deepening = self._deepen()
 
     def _settle(self, playhead: Playhead) -> Iterator[None]:
@@ -186,7 +179,7 @@ class Player:
             playhead.discard()
             raise
         self._switch_to(playhead)
-        self._settling = self._settle(playhead)
+        yield from self._settle(playhead)
 
     def _reach_goal(self, playhead: Playhead) -> Iterator[None]:
         reached = None
