@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 from kchurn.evidence.clients import ClientRequests
@@ -11,6 +12,8 @@ from kchurn.evidence.object_history import WRITES_A_SHAPE, ObjectHistory, Stored
 from kchurn.findings.field_groups import FieldGroup, ObjectWrites, UnexplainedWrites, read_object
 from kchurn.findings.result import Clue, Result
 from kchurn.findings.rule import Rule
+from kchurn.findings.rules.fields import hot_object
+from kchurn.findings.rules.lifecycle import recreate_loop
 from kchurn.findings.store import Filed, ResultStore
 from kchurn.model.paths import Path, is_under
 
@@ -74,9 +77,9 @@ class Checker:
 
 def _tells_nothing(evidence: Evidence, history: ObjectHistory) -> bool:
     """With no field known, as in most logs, an object can only be re-created or hot. Unpacking its writes is dear."""
-    if history.held_paths or evidence.lifecycles.last_of_name(history.key):
+    if history.held_paths or recreate_loop.may_apply(evidence, history):
         return False
-    return sum([kept.count for shape, kept in history.shapes.items() if not shape.expected]) < WRITES_A_SHAPE
+    return not hot_object.may_apply(history)
 
 
 def _most_telling(candidates: Sequence[Filed]) -> list[Filed]:
@@ -107,10 +110,11 @@ def _rest_of(
             return False
         return not (explained_paths and any(is_under(path, explained_paths) for path in shape.paths))
 
-    latest = whole.writes[-WRITES_A_SHAPE:]
+    verdicts = list(map(is_unexplained, whole.writes))
+    latest = verdicts[-WRITES_A_SHAPE:]
     return UnexplainedWrites(
         history=whole.history,
-        writes=list(filter(is_unexplained, whole.writes)),
+        writes=list(compress(whole.writes, verdicts)),
         groups=groups,
-        share=sum(map(is_unexplained, latest)) / max(len(latest), 1),
+        share=sum(latest) / max(len(latest), 1),
     )

@@ -105,6 +105,8 @@ def read_object(evidence: Evidence, history: ObjectHistory) -> ObjectWrites:
     writes = [write for write in history.stored_writes() if not write.late]
     if evidence.routing.followed_pods(history.key):  # those pods explain its backends
         writes = [write for write in writes if not any(map(_moves_backend, write.edits))]
+    if not history.held_paths:  # as in a log without bodies
+        return ObjectWrites(history, writes, ())
     # What happens once in each life of a name is no repeat, so fields are read only from its last creation.
     created = max((place for place, write in enumerate(writes) if write.shape.action == "create"), default=0)
     return ObjectWrites(history, writes, _groups(history, writes[created:]))

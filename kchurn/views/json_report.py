@@ -21,12 +21,12 @@ _REFERENCE = re.compile(r"#/\$defs/(\w+)")
 
 def render(report: object) -> str:
     lines = json.format(json.encode(report), indent=2).decode().split("\n")
-    return "".join(escaped(line) + "\n" for line in lines)
+    return "\n".join(map(escaped, lines)) + "\n"
 
 
 def escaped(line: str) -> str:
     """Controls and bidi overrides are written as escapes: the same JSON, and safe to print."""
-    return UNPRINTABLE.sub(_escape, line)
+    return line if line.isprintable() else UNPRINTABLE.sub(_escape, line)
 
 
 def _escape(found: re.Match[str]) -> str:

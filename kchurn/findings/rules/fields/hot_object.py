@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kchurn.evidence.evidence import Evidence
-from kchurn.evidence.object_history import WRITES_A_SHAPE, StoredWrite
+from kchurn.evidence.object_history import WRITES_A_SHAPE, ObjectHistory, StoredWrite
 from kchurn.findings import cost, naming, rhythm, work
 from kchurn.findings.field_groups import UnexplainedWrites
 from kchurn.findings.result import Result
@@ -31,6 +31,13 @@ _TURNOVER = (
 )
 _UNSEEN = "What changes was not seen. To see it, watch this object on the cluster, without --metadata-only."
 _WORK = "This is work, but costly. Have the writer report less often, or store less."
+
+
+def may_apply(history: ObjectHistory) -> bool:
+    """Whether there are enough writes, in a long enough run, for `check` to look at them."""
+    if history.last - history.run_start < SUSTAINED_SECONDS:
+        return False
+    return sum([kept.count for shape, kept in history.shapes.items() if not shape.expected]) >= WRITES_A_SHAPE
 
 
 def check(evidence: Evidence, subject: UnexplainedWrites) -> Result | None:

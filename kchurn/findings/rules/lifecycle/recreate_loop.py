@@ -6,6 +6,7 @@ from statistics import median
 
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.lifecycles import LifeEvent, Siblings
+from kchurn.evidence.object_history import ObjectHistory
 from kchurn.findings import cost, naming, rhythm
 from kchurn.findings.field_groups import ObjectWrites
 from kchurn.findings.result import Result, SetsOff
@@ -35,6 +36,11 @@ _NEW_EACH_PASS = (
     "what it takes to have changed."
 )
 _WHAT_DECIDES = "If each of them stands for a separate piece of work, nothing is wrong. If not: "
+
+
+def may_apply(evidence: Evidence, history: ObjectHistory) -> bool:
+    """Whether one name has been created often enough for `check_name` to look at its writes."""
+    return sum(event.created for event in evidence.lifecycles.last_of_name(history.key)) >= RECREATIONS
 
 
 def check_name(evidence: Evidence, subject: ObjectWrites) -> Result | None:
