@@ -9,8 +9,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def in_daemon_thread(call: Callable[..., T], *arguments: object) -> T:
-    """As asyncio.to_thread, whose threads are waited for at exit: a login plugin may hang for minutes."""
+def start_in_daemon_thread(call: Callable[..., T], *arguments: object) -> Future[T]:
+    """As an executor's `submit`, whose threads are waited for at exit: a login plugin may hang for minutes."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -21,4 +21,8 @@ async def in_daemon_thread(call: Callable[..., T], *arguments: object) -> T:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return future
+
+
+async def in_daemon_thread(call: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.wrap_future(start_in_daemon_thread(call, *arguments))

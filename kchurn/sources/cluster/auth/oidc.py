@@ -11,8 +11,10 @@ from kchurn.model.errors import CannotObserve
 from kchurn.sources.cluster.auth import config_files
 from kchurn.sources.cluster.auth.config_files import Entry
 from kchurn.sources.cluster.auth.kubeconfig import Profile
+from kchurn.sources.threads import start_in_daemon_thread
 
 EXPIRY_MARGIN_SECONDS = 10  # as kubectl's
+REFRESH_SECONDS = 60  # the package sets no timeout
 EXPIRED_TOKEN = "e30.eyJleHAiOjF9.x"  # its claims are {"exp":1}
 
 log = logging.getLogger(__name__)
@@ -62,7 +64,10 @@ class OidcLogin:
     def _refresh(self) -> None:
         if not self._may_refresh:
             raise CannotObserve("the OIDC login has expired.")
-        tokens = _new_tokens(self._settings)
+        try:
+            tokens = start_in_daemon_thread(_new_tokens, self._settings).result(REFRESH_SECONDS)
+        except TimeoutError:
+            raise CannotObserve(f"the OIDC provider did not answer within {REFRESH_SECONDS} seconds.") from None
         rotated = tokens["refresh-token"] != self._settings["refresh-token"]
         self._settings = self._settings | tokens
         try:
