@@ -23,10 +23,6 @@ T = TypeVar("T")
 _Figures = tuple[int, float | None]  # how many requests, and their server time
 
 
-def _is_own(asker: ClientRequests) -> bool:
-    return asker.client.user_agent.startswith("kchurn/")
-
-
 def rates_from_metrics(metrics: ServerMetrics, sort: RequestSort) -> list[RequestRate] | None:
     total = metrics.total
     if not total.seconds:
@@ -73,17 +69,16 @@ def _cost_bearers(counts: Mapping[RequestKind, int]) -> set[RequestKind]:
     return set(bearers.values())
 
 
-def rates_from_log(clients: Clients, seconds: float, sort: RequestSort, metrics: ServerMetrics) -> list[RequestRate]:
+def rates_from_log(
+    clients: Clients, seconds: float, sort: RequestSort, from_metrics: Iterable[RequestRate] | None
+) -> list[RequestRate]:
     """A log has no sizes. Metrics lend theirs where they counted the very same requests."""
     spans: defaultdict[tuple[str, str, int | None], list[Span]] = defaultdict(list)
     for asker in clients.by_client.values():
-        if not _is_own(asker):
+        if not asker.client.is_kchurn:
             for target, span in asker.targets.items():
                 spans[target.resource, target.verb, target.code].append(span)
-    measured = {
-        (rate.resource, rate.verb, rate.code, rate.count): rate.response_bytes
-        for rate in rates_from_metrics(metrics, sort) or []
-    }
+    measured = {(rate.resource, rate.verb, rate.code, rate.count): rate.response_bytes for rate in from_metrics or []}
     rates = []
     for (resource, verb, code), alike in spans.items():
         count = sum(span.count for span in alike)
@@ -106,7 +101,7 @@ def dearest_clients(clients: Clients, seconds: float, query: Query) -> list[Clie
     targets = {asker: _targets(asker, query.asked) for asker in clients.by_client.values()}
 
     figures = {asker: _figures(spans.values()) for asker, spans in targets.items() if spans}
-    listed = sorted(_leading(figures, LISTED_CLIENTS, query.request_sort), key=_is_own)
+    listed = sorted(_leading(figures, LISTED_CLIENTS, query.request_sort), key=lambda asker: asker.client.is_kchurn)
     return [_client_rate(asker, targets[asker], seconds, query) for asker in listed]
 
 

@@ -90,7 +90,7 @@ def build_snapshot(pipeline: Pipeline, query: Query) -> Snapshot:
         seconds = max(looked_seconds - witness.lag_seconds, 1)
         found = structs.replace(
             found,
-            requests=requests.rates_from_log(evidence.clients, seconds, query.request_sort, evidence.metrics),
+            requests=requests.rates_from_log(evidence.clients, seconds, query.request_sort, found.requests),
             clients=requests.dearest_clients(evidence.clients, seconds, query),
         )
     if query.report:

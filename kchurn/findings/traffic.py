@@ -34,7 +34,7 @@ class ResourceTraffic:
 
 def is_own(asker: ClientRequests) -> bool:
     """kchurn's requests, and the API server's to itself, make no finding."""
-    return asker.client.user == "system:apiserver" or asker.client.user_agent.startswith("kchurn/")
+    return asker.client.user == "system:apiserver" or asker.client.is_kchurn
 
 
 def is_unwatchable(resource: str) -> bool:

@@ -21,6 +21,10 @@ class Client(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     pod: str | None
     address: str | None
 
+    @property
+    def is_kchurn(self) -> bool:
+        return self.user_agent.startswith("kchurn/")
+
 
 class Request(Event, frozen=True, tag="request", gc=False):
     """One request from an audit log."""

@@ -1,7 +1,9 @@
 """`make bench`, or `make bench ARGS='scale day'` for some parts."""
 
+import compileall
 import sys
 
+import kchurn
 from scripts.bench import audit_logs, offline, readers, seeking, watches
 
 PARTS = {
@@ -29,6 +31,7 @@ PARTS = {
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"no part {', '.join(unknown)}. The parts: {', '.join(PARTS)}")
+compileall.compile_dir(kchurn.__path__[0], quiet=1)  # as pip does, so that no run pays for compiling
 for name in sys.argv[1:] or PARTS:
     for what, figure in PARTS[name]():
         print(f"{what:<56} {figure}", flush=True)
