@@ -26,7 +26,7 @@ def test_server_time_is_unknown_when_no_request_had_any():
 def test_the_present_run_leaves_out_the_time_spent_before_a_pause():
     asker = asked(get(0, 9.0), get(PAUSE_SECONDS + 1, 0.5), get(PAUSE_SECONDS + 2, 0.25))
     (whole,) = asker.targets.values()
-    (run,) = asker.lately().values()
+    [(_, run)] = asker.lately()
     assert (whole.count, whole.server_seconds, whole.longest_seconds) == (3, 9.75, 9.0)
     assert (run.count, run.server_seconds, run.longest_seconds) == (2, 0.75, 0.5)
 
