@@ -52,7 +52,7 @@ class Pipeline:
 
     def __init__(self, settings: Settings, on_change: Callable[[Change], None] | None = None) -> None:
         self.settings = settings
-        self.ticks_run_rules = True  # a replay turns this off while it hurries to a moment
+        self.ticks_run_rules = True  # and so does the end. A replay turns this off while it hurries
         self.marked_at: float | None = None
         self._on_change = on_change
         limit_bytes = settings.max_memory_bytes
@@ -95,7 +95,7 @@ class Pipeline:
         return self._intake.evidence
 
     def check_all_waiting(self) -> None:
-        """For a report. Once the run has ended, that is done only once."""
+        """Has the rules check all that waits, for a report. After the end, only the first call does anything."""
         if self.counting and not self.is_all_checked:
             self.scheduler.run(self.evidence, for_report=True)
         self.is_all_checked = self.ended

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import structs
 
@@ -27,13 +26,6 @@ DEMO = Path(__file__).parent / "demo"
 DEMO_RECORDING = DEMO / "incidents.kchurn"
 DEMO_AUDIT_LOG = DEMO / "audit.log.gz"
 MAX_KEY_BYTES = 64  # the longest key that BLAKE2 takes
-
-
-class Bookmark(NamedTuple):
-    """A place in the stream: so many events after a tick, or with no tick after the start."""
-
-    tick_time: float | None
-    events: int
 
 
 class FileSource:

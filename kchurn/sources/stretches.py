@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from kchurn.model.events import Ended, Event, MetricsSample, Ready, Tick
 from kchurn.model.interruptions import Interrupted
 
-# The window's figures from metrics go back to the sample before it, from a last sample that may itself be 30 s old.
+# A rate needs a sample from before the window. Scrapes are 30 s apart, so this holds at least two.
 METRICS_LEAD_SECONDS = 90
 MOST_LEADING_SAMPLES = 16
 

@@ -138,6 +138,28 @@ def assert_steps_to_the_right_counts(player, source, direction):
     assert counts_of(build_snapshot(player.pipeline, ROWS)) == played(source, [time])[time]
 
 
+def test_a_step_back_to_the_first_second_after_a_gap_has_the_right_counts(night, as_if_large, monkeypatch):
+    monkeypatch.setattr(route, "RESTORING_COST", -1000)
+    monkeypatch.setattr(route, "PASSED_WRITE_COST", 0)
+    source = source_of(night / "segments")
+    [(_, resumed)] = source.recording.gaps
+    player = Player(source)
+    go(player, resumed + 0.6 + (player.end - player.start) / route.STEPS)
+    assert_steps_to_the_right_counts(player, source, -1)
+
+
+@pytest.mark.parametrize("verb", ["reset", "mark"])
+def test_a_key_that_is_pressed_during_a_seek_acts_where_that_ends(night, verb):
+    player = Player(source_of(night / "whole"))
+    go(player, START + 50)
+    player.control(Control("go", START + 70))
+    assert not player.catch_up(0)
+    player.control(Control(verb))
+    assert player.catch_up(FOR_EVER)
+    counts = player.pipeline.counts
+    assert (counts.began if verb == "reset" else counts.marked_at) == pytest.approx(START + 70, abs=1)
+
+
 def test_after_a_jump_to_the_end_the_rules_read_all_that_waits(night, as_if_large):
     player = Player(source_of(night / "whole"))
     go(player, player.end)

@@ -14,11 +14,11 @@ import cloudpickle  # type: ignore[import-untyped]
 import zstandard
 
 from kchurn.engine.pipeline import Pipeline
-from kchurn.engine.replay.playhead import Playhead, window_of
+from kchurn.engine.replay.playhead import Bookmark, Playhead, window_of
 from kchurn.engine.replay.write_curve import WriteCurve
 from kchurn.findings.rule import Rule
 from kchurn.kube.documents import Document
-from kchurn.sources.files import Bookmark, FileSource
+from kchurn.sources.files import FileSource
 
 MEMORY_SHARE = 0.2  # of --max-memory: at its default, 40 checkpoints of 2,000 busy pods
 LEAST_SPACING_WRITES = 3000  # these replay in about twice the time that a checkpoint of 2,000 busy pods takes
@@ -106,6 +106,8 @@ class Checkpoints:
             return False
         if playhead.since > start and playhead.position < playhead.since + window_of(self._source):
             return False  # its window is not whole yet
+        if playhead.since > start and playhead.bookmark.tick_time is None:
+            return False  # it began in a gap, and no tick says yet where in the files it is
         previous = self.before(playhead.position, counting_by=playhead.since)
         writes = self._writes.between(previous.position if previous else start, playhead.position)
         return writes >= max(self._spacing_writes, objects)

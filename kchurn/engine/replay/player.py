@@ -36,6 +36,7 @@ class Player:
         self._playhead = self._routes.counting_by(self.start)
         self._goal = self._time_at(self._opening_share())
         self._seek_from = self.start
+        self._on_arrival: list[Control] = []  # keys that mean the moment which is being sought
         self._moving: Iterator[object] = self._seeking()
         self._settling: Iterator[None] = iter(())
         self._preparing: Iterator[object] = iter(())
@@ -78,6 +79,8 @@ class Player:
 
     def control(self, control: Control) -> None:
         match control.verb:
+            case "reset" | "mark" | "unmark" if self.is_seeking:
+                self._on_arrival.append(control)
             case "reset":
                 self._playhead.reset()
                 self._deepening = iter(())
@@ -111,6 +114,8 @@ class Player:
         if not _run(self._moving, seconds):
             return False
         self.is_seeking = False
+        while self._on_arrival:
+            self.control(self._on_arrival.pop(0))
         if self._goal >= self.end:
             self.playing = False
         return True

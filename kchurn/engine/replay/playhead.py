@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -10,9 +11,16 @@ from kchurn.engine.pipeline import Pipeline
 from kchurn.model.events import Ended, Event, Impact, Notice, Ready, Rewound, Tick
 from kchurn.model.settings import DEFAULT_WINDOW_SECONDS
 from kchurn.model.snapshot import instant
-from kchurn.sources.files import Bookmark, FileSource
+from kchurn.sources.files import FileSource
 
 QUIET_SECONDS = 2  # with no event for this long, time needs a tick to move on
+
+
+class Bookmark(NamedTuple):
+    """A place in the stream: so many events after a tick, or with no tick after the start."""
+
+    tick_time: float | None
+    events: int
 
 
 def window_of(source: FileSource) -> float:

@@ -17,8 +17,8 @@ PASSED_WRITE_COST = 1 / 16  # one that is read only for the object's version
 OBJECT_COST = 1 / 2  # one of the state
 
 SMALL_WRITES = 5000  # a recording of up to this many has its rules run at every tick, even in a jump
-LONG_WRITES = 20_000  # such a way leaves checkpoints all along, as nobody should wait for it twice
-RULE_RUNS_A_WAY = 3  # on a busy cluster, a run at every tick would take most of the time
+LONG_WRITES = 20_000  # such a seek leaves checkpoints all along, as nobody should wait for it twice
+RULE_RUNS_A_SEEK = 3  # on a busy cluster, a run at every tick would take most of the time
 STEPS = 20  # from one end to the other
 
 
@@ -54,7 +54,7 @@ class Routes:
     def travel(self, playhead: Playhead, goal: float) -> Iterator[object]:
         """Plays up to `goal` in a hurry. It leaves a checkpoint one step before, for a step back."""
         is_long = self.writes.between(playhead.position, goal) > LONG_WRITES
-        rules_seconds = self.rules_seconds((goal - playhead.position) / RULE_RUNS_A_WAY)
+        rules_seconds = self.rules_seconds((goal - playhead.position) / RULE_RUNS_A_SEEK)
         behind = goal - self.step_seconds
         if rules_seconds and playhead.position <= behind:
             for event in playhead.play(behind, rules_seconds=rules_seconds):

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct, json
 
+from kchurn.model.events import Ended, ListEnded, Ready, WatchChanged
+from kchurn.model.interruptions import Interrupted, Resumed
+
 HELD_BYTES = 32 << 20  # of versions that a later one may yet replace
 
 _HEAD = re.compile(rb'\{"event":"(?P<kind>[\w-]+)","time":(?P<time>\d+(\.\d+)?)[,}]')
@@ -13,7 +16,9 @@ _NAMES_FIRST = re.compile(
     rb'"type":"\w+","resource":"([^"\\]+)","body":\{(?:"(?:kind|apiVersion)":"[^"\\]*",)*'
     rb'"metadata":\{"name":"([^"\\]+)",(?:"generateName":"[^"\\]*",)?"namespace":"([^"\\]+)"'
 )
-_NEED_THE_OBJECTS = (b"listed", b"watch", b"interrupted", b"resumed", b"ready", b"ended")
+_NEED_THE_OBJECTS = {
+    str(kind.__struct_config__.tag).encode() for kind in (ListEnded, WatchChanged, Interrupted, Resumed, Ready, Ended)
+}
 
 
 class _Names(Struct, frozen=True):
