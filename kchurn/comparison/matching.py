@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from kchurn.comparison.pace import figure
-from kchurn.comparison.run import Run, request_source
+from kchurn.comparison.run import Run
 from kchurn.findings.registry import RULES
 from kchurn.model.findings import COSTS, Finding
 from kchurn.model.resources import stem
@@ -36,7 +36,7 @@ class _Traits:
         self.fields = {_LIST_ITEM.sub("", field) for field in finding.fields}
         self.writers = set(map(stem, finding.writers))
         self.names_users = run.snapshot.clients is not None  # with an audit log, writers go by their users
-        self.is_from_metrics = request_source(finding) == "metrics"
+        self.is_from_metrics = finding.request_source == "metrics"
 
 
 def lasting_name(name: str) -> str:

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 
-from kchurn.model.findings import Finding
 from kchurn.model.logged import LOG_TOPIC, UP_TO_DATE
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Row, Snapshot, WatchCoverage
 
-# The notices that say writes or findings were lost, and not of which watch.
+# The notices that say writes or findings were lost, and not of which watch. A file's name may follow each.
 _LOSS_TOPICS = (
+    "behind",
     "checksum",
+    "deletecollection",
     "findings",
     "gap",
     "lag",
     "left out",
+    "max size",
     "no responses",
     "restored",
     "rules",
@@ -64,7 +66,7 @@ class Run:
             return snapshot.requests is not None
         # Its `requests` are then the log's, so only other figures can tell.
         has_measured_watchers = any(row.cost.watchers is not None for row in snapshot.objects)
-        return has_measured_watchers or any(request_source(one) == "metrics" for one in snapshot.findings)
+        return has_measured_watchers or any(one.needs_metrics for one in snapshot.findings)
 
     @property
     def has_every_row(self) -> bool:
@@ -73,9 +75,9 @@ class Run:
     @property
     def loss(self) -> str | None:
         """Why writes may be missing from any resource."""
-        for topic in _LOSS_TOPICS:
-            if topic in self.notices:
-                return f"{self.label} is incomplete: {self.notices[topic].rstrip('.')}"
+        for topic, text in self.notices.items():
+            if any(f"{topic} ".startswith(f"{loss} ") for loss in _LOSS_TOPICS):
+                return f"{self.label} is incomplete: {text.rstrip('.')}"
         coverage = self.snapshot.coverage
         is_explained = "namespace" in self.notices or any(map(is_troubled, coverage.resources))
         if coverage.complete or is_explained:
@@ -125,10 +127,3 @@ class Run:
 
 def is_troubled(line: WatchCoverage) -> bool:
     return line.state not in ("watching", "gone") or bool(line.gaps)
-
-
-def request_source(finding: Finding) -> object:
-    """Where a finding that no watch gave came from, such as `metrics` or `audit log`. Otherwise None."""
-    if finding.pattern == "event-flood":  # its source is the component that emits the Events
-        return None
-    return finding.evidence.get("source")

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from kchurn.comparison.pace import LEAST_FACTOR, figure, own_objects, period_seconds, span_seconds
-from kchurn.comparison.run import Run, is_troubled, request_source
+from kchurn.comparison.run import Run, is_troubled
 from kchurn.findings.rhythm import PATIENCE
 from kchurn.findings.rules.lifecycle import crash_loop, runaway
 from kchurn.findings.traffic import WRITES
@@ -72,7 +72,7 @@ def too_narrow(finding: Finding, own: Run, other: Run) -> str | None:
         return None
     if reason := narrower_selection(own, other, is_listed_whole=finding.object_count == len(finding.objects)):
         return reason
-    is_watched = request_source(finding) != "audit log" and not other.is_log
+    is_watched = finding.request_source != "audit log" and not other.is_log
     for key in keys:
         if not other.has_namespace(key):
             return f"{other.label} covers only {listing(other.source.namespaces)}"
@@ -93,21 +93,23 @@ def narrower_selection(own: Run, other: Run, *, is_listed_whole: bool = False) -
 
 
 def _lacks_source(finding: Finding, own: Run, other: Run) -> str | None:
-    if request_source(finding) == "audit log":
+    if finding.request_source == "audit log":
         if not other.has_log:
             return f"{other.label} has no audit log"
         if "no reads" in other.notices and "no reads" not in own.notices:
             return f"{other.label}'s audit log has no reads"
         return other.log_trouble
-    if request_source(finding) == "samples":
-        return None if other.snapshot.sampling else f"{other.label} sampled no requests"
+    if finding.needs_samples and not other.snapshot.sampling:
+        return f"{other.label} sampled no requests"
+    if finding.request_source == "samples":
+        return None
     if other.is_log and not own.is_log:
         return f"{other.label} is an audit log alone"
     if finding.pattern in COSTS:
         return None if other.snapshot.kube_proxy else f"{other.label} has no figures for kube-proxy"
     if finding.pattern == "etcd-filling" and (reason := _judged_etcd_otherwise(finding, other)):
         return reason
-    if finding.objects and request_source(finding) != "metrics":
+    if finding.objects and not finding.needs_metrics:
         return None
     if own.has_metrics and not other.has_metrics:
         return f"{other.label} has no metrics"
@@ -131,7 +133,7 @@ def _objects_to_watch(finding: Finding, own: Run) -> list[ObjectKey]:
     keys = own_objects(finding) if finding.fields else list(finding.objects)
     if finding.pattern in COSTS:
         keys += [ObjectKey(SLICES, key.namespace, key.name) for key in keys if key.namespace]
-    if request_source(finding) == "audit log":
+    if finding.request_source == "audit log":
         return keys
     return [key for key in keys if own.has_namespace(key) and own.watched(key.resource)]
 
@@ -203,7 +205,7 @@ def _judged_otherwise(finding: Finding, own: Run, other: Run) -> str | None:
 
 def _has_nearly_as_many_requests(finding: Finding, run: Run) -> bool:
     """They may be just under the rule's threshold, or behind another loop on the same resource."""
-    if finding.pattern not in ("read-loop", "unwatched-writes") or request_source(finding) != "metrics":
+    if finding.pattern not in ("read-loop", "unwatched-writes") or not finding.needs_metrics:
         return False
     verbs = WRITES if finding.pattern == "unwatched-writes" else [finding.evidence.get("verb")]
     rates = [one for one in run.snapshot.requests or () if one.resource == finding.resource and one.verb in verbs]
@@ -240,7 +242,7 @@ def _was_seen_once(finding: Finding) -> bool:
 
 def _was_quiet(finding: Finding, run: Run) -> bool:
     """Whether the run is known to have next to none of its writes."""
-    if request_source(finding) or finding.pattern in COSTS:  # those are not about the writes in rows
+    if finding.request_source or finding.pattern in COSTS:  # those are not about the writes in rows
         return False
     resources = {key.resource for key in finding.objects}
     by = run.snapshot.writes_by

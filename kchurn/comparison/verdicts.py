@@ -7,7 +7,7 @@ from msgspec import structs
 
 from kchurn.comparison import pace, sight
 from kchurn.comparison.matching import Match, matches, names_of
-from kchurn.comparison.run import Run, request_source
+from kchurn.comparison.run import Run
 from kchurn.findings.rhythm import PATIENCE
 from kchurn.model.comparison import ComparedFinding, Standing, Verdict
 from kchurn.model.findings import RANK, Finding
@@ -94,7 +94,7 @@ def _by_pace(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None
     change = pace.trend_of_findings(match.before, match.after, (before, after))
     if change == "same":
         return change, _stopped(match.after, after)
-    if request_source(old) != request_source(new):
+    if old.request_source != new.request_source:
         return "same", "metrics count all clients and an audit log counts one, so the rates are unlike"
     faster, own, other = (new, after, before) if change == "worse" else (old, before, after)
     if reason := sight.too_narrow(faster, own, other):
@@ -104,7 +104,7 @@ def _by_pace(match: Match, before: Run, after: Run) -> tuple[Verdict, str | None
 
 def _stopped(findings: Sequence[Finding], run: Run) -> str | None:
     """A report keeps a finding whose cause was mended during the run."""
-    if run.log_trouble and any(request_source(one) == "audit log" for one in findings):
+    if run.log_trouble and any(one.request_source == "audit log" for one in findings):
         return None
     quiet_seconds = min(run.snapshot.window.end.timestamp() - one.last_seen.timestamp() for one in findings)
     periods = [pace.period_seconds(finding) for finding in findings]

@@ -61,3 +61,18 @@ class Finding(Struct, frozen=True):
     @property
     def prose(self) -> str:
         return self.advice.removesuffix(self.snippet or "").rstrip()
+
+    @property
+    def request_source(self) -> str | None:
+        """Where it came from, if no watch gave it: `metrics`, `audit log`, `samples` or `samples and metrics`."""
+        source = self.evidence.get("source")
+        is_a_component = self.pattern == "event-flood"  # the one that emits the Events
+        return source if isinstance(source, str) and not is_a_component else None
+
+    @property
+    def needs_metrics(self) -> bool:
+        return self.request_source in ("metrics", "samples and metrics")
+
+    @property
+    def needs_samples(self) -> bool:
+        return self.request_source in ("samples", "samples and metrics")

@@ -10,6 +10,7 @@ from kchurn.comparison.comparing import compare
 from kchurn.comparison.matching import lasting_name
 from kchurn.comparison.run import Run
 from kchurn.model import events
+from kchurn.model.identities import Sampling
 from kchurn.model.resources import ObjectKey
 from kchurn.model.settings import Allowance
 from kchurn.views import comparison_report
@@ -176,6 +177,14 @@ def test_a_run_that_could_not_have_seen_it_makes_a_finding_neither_gone_nor_new(
         assert outcome(before, after) == "blind"
 
 
+@pytest.mark.parametrize("topic", ["checksum", "checksum 0001.kchurn", "truncated 0001.kchurn", "max size", "behind"])
+def test_a_forbidden_watch_does_not_explain_another_loss(topic, quiet):
+    forbidden = structs.replace(quiet.coverage.resources[0], resource="secrets", state="forbidden")
+    before = with_coverage(quiet, complete=False, resources=[*quiet.coverage.resources, forbidden])
+    assert outcome(before, before) == "passes"
+    assert outcome(before, with_coverage(before, notices={topic: "Writes were lost."})) == "blind"
+
+
 def test_a_narrower_run_that_covers_the_finding_still_judges_it_but_passes_no_gate(faulty, quiet):
     narrow = with_source(quiet, namespaces=("shop",))
     assert changes(faulty, narrow) == [("fight", "gone")] and outcome(faulty, narrow) == "blind"
@@ -190,6 +199,16 @@ def test_a_finding_about_requests_needs_its_source(source, lacking, faulty, quie
     before = structs.replace(seeing, findings=[finding])
     assert changes(before, seeing) == [("read-loop", "gone")]
     assert lacking in compared(before, quiet).findings[0].why
+
+
+def test_a_loop_found_by_samples_and_metrics_needs_both(faulty, quiet):
+    evidence = {"source": "samples and metrics", "per_second": 5}
+    finding = structs.replace(faulty.findings[0], pattern="read-loop", fields=[], evidence=evidence)
+    seeing = structs.replace(quiet, requests=[], sampling=Sampling(100, 60, []))
+    before = structs.replace(seeing, findings=[finding])
+    assert changes(before, seeing) == [("read-loop", "gone")]
+    assert "sampled no requests" in compared(before, structs.replace(seeing, sampling=None)).findings[0].why
+    assert "no metrics" in compared(before, structs.replace(seeing, requests=None)).findings[0].why
 
 
 def test_a_loop_on_a_resource_that_the_upgrade_installed_is_new(quiet):

@@ -88,7 +88,7 @@ def _lines(row: RequestRate, snapshot: Snapshot) -> Iterator[Text]:
     yield text(f" From {source}, less kchurn's own requests.")
     if remark := _remark(row, snapshot):
         yield text((f" {remark}", FAINT))
-    from_requests = (finding for finding in snapshot.findings if "source" in finding.evidence)
+    from_requests = (finding for finding in snapshot.findings if finding.request_source)
     for cause in causes(from_requests):
         yield text(" ", present.headline(cause, snapshot.present))
 
