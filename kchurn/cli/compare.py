@@ -1,11 +1,10 @@
 """`kchurn compare`."""
 
-import shutil
 import sys
 
 from kchurn.cli import console
+from kchurn.cli.gating import PASSED, gate_status
 from kchurn.cli.settings import Given
-from kchurn.cli.snapshot import PASSED, gate_status
 from kchurn.comparison import gate, reading
 from kchurn.comparison.comparing import compare
 from kchurn.model.comparison import Comparison
@@ -36,6 +35,5 @@ def _render(comparison: Comparison, output: str) -> str:
         return comparison_report.as_json(comparison)
     if output == "markdown":
         return comparison_report.as_markdown(comparison)
-    terminal = sys.stdout.isatty()
-    width = shutil.get_terminal_size().columns if terminal else None
-    return comparison_report.as_table(comparison, width, colour=terminal)
+    width = console.terminal_width()
+    return comparison_report.as_table(comparison, width, colour=width is not None)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -29,6 +30,11 @@ def require_stdout() -> None:
     """Lets a command fail before it has watched for a report that nobody can get."""
     if sys.__stdout__ is None:
         raise CannotObserve("cannot write the output: standard output is closed.")
+
+
+def terminal_width() -> int | None:
+    """None if the result goes to a pipe or a file."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def say(line: str) -> None:

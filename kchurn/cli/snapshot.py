@@ -1,23 +1,16 @@
 """`kchurn snapshot`."""
 
-import shutil
-import sys
-
 from msgspec import structs
 
 from kchurn.cli import console
+from kchurn.cli.gating import gate_status
 from kchurn.cli.settings import Given, query_from, settings_from
 from kchurn.engine import headless, logs
 from kchurn.engine.gate import Gate, require_something_watched
 from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
 from kchurn.engine.snapshot_builder import build_snapshot
-from kchurn.model.errors import CannotObserve
 from kchurn.model.snapshot import Snapshot
-
-PASSED = 0
-GATE_TRIPPED = 1
-MAX_TRIPS_SHOWN = 20  # a screenful of a CI log; the report has them all
 
 
 def run(given: Given) -> int:
@@ -50,25 +43,12 @@ def run(given: Given) -> int:
     return status
 
 
-def gate_status(trips: list[str], blind_spots: list[str]) -> int:
-    """Says why a gate failed or could not judge, and returns the exit status."""
-    for trip in trips[:MAX_TRIPS_SHOWN]:
-        console.say(f"failed: {trip}")
-    for blind_spot in blind_spots:
-        console.say(f"could not tell: {blind_spot}")
-    if trips:
-        return GATE_TRIPPED
-    if blind_spots:
-        return CannotObserve.exit_status
-    return PASSED
-
-
 def _render(snapshot: Snapshot, given: Given) -> str:
     if given["output"] == "table":
         from kchurn.views import table_report
 
-        terminal = sys.stdout.isatty()
-        return table_report.render(snapshot, shutil.get_terminal_size().columns if terminal else None, colour=terminal)
+        width = console.terminal_width()
+        return table_report.render(snapshot, width, colour=width is not None)
     if given["output"] == "markdown":
         from kchurn.views import markdown_report
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from kchurn.engine.pipeline import Pipeline
-from kchurn.engine.storage import storage_notices
+from kchurn.evidence.evidence import Evidence
+from kchurn.findings.rules.storage import trend
 from kchurn.model.events import Impact, Notice
 from kchurn.model.resources import ObjectKey
 
@@ -29,7 +30,7 @@ def _of_memory(pipeline: Pipeline) -> Iterator[Notice]:
 def _of_state(pipeline: Pipeline) -> Iterator[Notice]:
     evidence = pipeline.evidence
     yield from pipeline.interruptions.notices(pipeline.counts.start, evidence.now)
-    yield from storage_notices(evidence)
+    yield from _of_storage(evidence)
     target = evidence.started.target
     if target and _is_absent(pipeline, target):
         yield Notice(evidence.now, "absent", f"{evidence.describe(target)} was not found.", Impact.ABSENT)
@@ -37,6 +38,25 @@ def _of_state(pipeline: Pipeline) -> Iterator[Notice]:
     if servers > 1:
         text = f"Figures from metrics cover one of several API servers ({servers} processes seen)."
         yield Notice(evidence.now, "api servers", text, Impact.ROUTINE)
+
+
+def _of_storage(evidence: Evidence) -> Iterator[Notice]:
+    """What the metrics leave out, or do not show yet."""
+    latest = evidence.storage.latest
+    if not latest or not latest.sample:
+        return
+    if not latest.size_bytes:
+        text = "The API server's metrics lack apiserver_storage_size_bytes, so etcd's size and growth are unknown."
+        yield Notice(evidence.now, "etcd size", text, Impact.LIMITED)
+    elif latest.sample.databases > 1:
+        text = f"The cluster has {latest.sample.databases} etcd databases. Size and growth are the main one's."
+        yield Notice(evidence.now, "etcd size", text, Impact.ROUTINE)
+    if trend.is_too_early(trend.points_of(evidence.storage.readings)):
+        text = "etcd is growing. A forecast needs a longer look: a minute, or more if the API server is slow."
+        yield Notice(evidence.now, "etcd forecast", text)
+    if not latest.has_counts:
+        text = "The API server's metrics lack counts of objects, so only watched resources have them."
+        yield Notice(evidence.now, "object counts", text)
 
 
 def _is_absent(pipeline: Pipeline, key: ObjectKey) -> bool:

@@ -248,6 +248,7 @@ class RightsRead(Event, frozen=True, tag="rights"):
     partial: bool = False  # some that may write it were not looked at
 
 
+# Recordings also hold the kinds in logged.py and interruptions.py.
 Recorded = (
     Started
     | Discovered

@@ -1,6 +1,6 @@
 """What every view draws. As JSON it is a contract: add fields, rename none.
 
-A field with a default is for the screen, and is left out of the JSON.
+A field with a default is for the screen and is left out of the JSON, unless `views/json_report.py` lists it.
 """
 
 from collections.abc import Mapping, Sequence

@@ -6,7 +6,6 @@ from datetime import UTC
 
 import msgspec
 from msgspec import structs
-from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
@@ -38,8 +37,7 @@ def as_json(comparison: Comparison) -> str:
 
 
 def as_table(comparison: Comparison, width: int | None, *, colour: bool) -> str:
-    """With no `width`, as for a pipe, no cell is cut."""
-    console = Console(width=width or table_report.UNLIMITED_WIDTH, force_terminal=colour, highlight=False)
+    console = table_report.new_console(width, colour=colour)
     prose_width = min(console.width, table_report.PROSE_WIDTH)
     with console.capture() as captured:
         for label, run in (("BEFORE", comparison.before), ("AFTER", comparison.after)):
@@ -52,12 +50,11 @@ def as_table(comparison: Comparison, width: int | None, *, colour: bool) -> str:
                 if line:
                     console.print(Padding(line, (0, 0, 0, _LABEL_WIDTH), expand=False), width=prose_width)
         for table in _tables(comparison):
-            console.print(Text(), text((table.title, "bold")), sep="\n")
-            console.print(table_report.drawn(table, console.width))
+            table_report.print_table(console, table)
         console.print()
         for note in comparison.notes:
             console.print(text(note), width=prose_width)
-    return "".join(line.rstrip() + "\n" for line in captured.get().rstrip().split("\n"))
+    return table_report.without_padding(captured.get())
 
 
 def as_markdown(comparison: Comparison) -> str:

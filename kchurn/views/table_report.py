@@ -23,16 +23,28 @@ ROOMY_WIDTH = 100  # in a narrower terminal, every column together would leave n
 UNLIMITED_WIDTH = 1_000_000
 
 
-def render(snapshot: Snapshot, width: int | None, *, colour: bool) -> str:
+def new_console(width: int | None, *, colour: bool) -> Console:
     """With no `width`, as for a pipe, no cell is cut."""
-    console = Console(width=width or UNLIMITED_WIDTH, force_terminal=colour, highlight=False)
+    return Console(width=width or UNLIMITED_WIDTH, force_terminal=colour, highlight=False)
+
+
+def print_table(console: Console, table: tables.Table) -> None:
+    console.print(Text(), text((table.title, "bold")), sep="\n")
+    console.print(drawn(table, console.width))
+
+
+def without_padding(printed: str) -> str:
+    return "".join(line.rstrip() + "\n" for line in printed.rstrip().split("\n"))
+
+
+def render(snapshot: Snapshot, width: int | None, *, colour: bool) -> str:
+    console = new_console(width, colour=colour)
     prose_width = min(console.width, PROSE_WIDTH)
     with console.capture() as captured:
         for paragraph in _head(snapshot):
             console.print(paragraph, width=prose_width)
         for table in tables.tables(snapshot):
-            console.print(Text(), text((table.title, "bold")), sep="\n")
-            console.print(drawn(table, console.width))
+            print_table(console, table)
         if sentences := list(phrases.net_changes(snapshot)):
             console.print(Text(), text(("Net change", "bold")), *map(text, sentences), sep="\n", width=prose_width)
         if not snapshot.objects:
@@ -40,7 +52,7 @@ def render(snapshot: Snapshot, width: int | None, *, colour: bool) -> str:
         console.print()
         for gap in gaps(snapshot.coverage):
             console.print(text((gap.text, FAINT)), width=prose_width)
-    return "".join(line.rstrip() + "\n" for line in captured.get().rstrip().split("\n"))
+    return without_padding(captured.get())
 
 
 def _head(snapshot: Snapshot) -> Iterator[RenderableType]:
