@@ -43,7 +43,7 @@ class Target(Struct, frozen=True, gc=False, cache_hash=True):
 class Span(Struct, gc=False):
     """How many like requests there were, when, and how long the server took over them."""
 
-    first: float  # since the last long pause
+    first: float  # of a target, since the last long pause; of no-ops, the first of all
     last: float = 0
     count: int = 0
     timed: int = 0  # a watch or an unfinished request has no server time
@@ -217,9 +217,16 @@ class Clients:
         asker.noop_writes += 1
         if key not in asker.noops and len(asker.noops) >= MAX_NOOP_OBJECTS:
             key = Request.unnamed(key.resource, None)
-        span = asker.noops.setdefault(key, Span(time))
+        span = asker.noops.get(key)
+        if not span:
+            span = asker.noops[key] = Span(time)
+        elif time - span.last > PAUSE_SECONDS:
+            span.latest_run = Span(time)
         span.last = time
         span.count += 1
+        if run := span.latest_run:
+            run.last = time
+            run.count += 1
         return asker
 
     def _fold_rarest(self) -> None:

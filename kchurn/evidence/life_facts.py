@@ -58,7 +58,9 @@ def is_finished(status: dict[str, Any]) -> bool:
     """Whether a status says that its object's work is over, well or badly."""
     states = [status.get("phase"), status.get("state")]
     for condition in maps(status.get("conditions")):
-        if condition.get("status") in ("True", "False"):
+        # Tekton and Knative report a failure as Succeeded=False. Any other false condition has not come about.
+        has_failed = condition.get("type") == "Succeeded" and condition.get("status") == "False"
+        if condition.get("status") == "True" or has_failed:
             states.append(condition.get("type"))
     has_ended = any(isinstance(state, str) and _ENDED.fullmatch(state) for state in states)
     return has_ended or any(status.get(name) for name in _END_TIMES)

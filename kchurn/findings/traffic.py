@@ -33,7 +33,10 @@ class ResourceTraffic:
 
 
 def is_own(asker: ClientRequests) -> bool:
-    """kchurn's requests, and the API server's to itself, make no finding."""
+    """Whether it is kchurn, or the API server asking itself. Neither is blamed for reads or for crowding others.
+
+    Rules about wasted writes do not ask this: two versions of the server can fight over a FlowSchema.
+    """
     return asker.client.user == "system:apiserver" or asker.client.is_kchurn
 
 

@@ -18,10 +18,21 @@ MOVES_AN_ODD_ONE = 8  # one in this many may differ: a counter wraps, and `59s` 
 IDENTIFIER_CHARACTERS = 6  # a shorter word with no digit is just a word
 IDENTIFIER_SHARE = 0.8
 
-FAILURE = re.compile(
-    r"(?<!no )(?<!0 )error|fail|expired|denied|refused|reset by|forbidden|unable|unavailable|cannot|invalid|not found"
-    r"|time[d ]*out|\b(40[1349]|429|50[0234])\b",
-    re.IGNORECASE,
+_FAILURE_WORDS = (
+    r"error|fail|expired|denied|refused|reset\ by|forbidden|unable|unavailable|cannot|invalid|not\ found"
+    r"|time[d\ ]*out|deadline\ exceeded"
+)
+_FAILURE = re.compile(_FAILURE_WORDS, re.IGNORECASE)
+_FAILURE_CODE = re.compile(r"\b(?:40[1349]|429|50[0234])\b(?! [a-z]+s\b)")  # `500 objects` is a count
+_NONE = "(?:0|false|none|null|<nil>)"
+# Three ways to name a failure and report none: `0 checks failed`, `errors: 0`, and a setting such as `timeout=5m`.
+_NO_FAILURE = re.compile(
+    rf"""(?<![\w./-])(?:no|zero|without|0(?:(?:/|\ of\ )\d+)?)\ (?:\w+s\ )?(?:{_FAILURE_WORDS})
+    |(?:error|fail|unavailable|invalid)[a-z]{{0,10}}"?
+        (?:={_NONE}(?=\ )|[:=]\ ?{_NONE}(?=\.?$|\.\ |[,;)\]}}\n]|\ \w+[:=]))
+    |timeout[:=\ ]\ ?\d[\d.hms]*\b(?!\ exceeded)
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -120,5 +131,8 @@ def stable_part(texts: Sequence[str]) -> str | None:
     return sentence
 
 
-def without_numbers(words: str) -> str:
-    return _NUMBER.sub("", words)
+def tells_of_failure(words: str, *, by_code: bool = True) -> bool:
+    """Whether a message says that something went wrong, in words or, if `by_code`, with an HTTP status."""
+    if by_code and _FAILURE_CODE.search(words):
+        return True
+    return bool(_FAILURE.search(words) and _FAILURE.search(_NO_FAILURE.sub("", words)))

@@ -58,7 +58,7 @@ def is_replicas(path: Path) -> bool:
 
 def is_stage(stored: bytes) -> bool:
     state = values.text(stored)
-    return bool(_STAGE.fullmatch(state[:1].upper() + state[1:])) and not values.FAILURE.search(state)
+    return bool(_STAGE.fullmatch(state[:1].upper() + state[1:])) and not values.tells_of_failure(state)
 
 
 def activity_in(history: ObjectHistory, fields: FieldChanges) -> Activity | None:
@@ -98,8 +98,8 @@ def _advances(path: Path, changes: Sequence[FieldChange]) -> bool:
     latest = values.text(changes[-1].new)
     if not (_PROGRESS_NAME.search(spell(path[-2:])) or _PROGRESS_TEXT.search(latest)):
         return False
-    words = values.without_numbers(f"{leaf(path)} {latest}")  # item 404 is no error
-    if _NO_PROGRESS.search(words) or values.FAILURE.search(words):
+    words = f"{leaf(path)} {latest}"
+    if _NO_PROGRESS.search(words) or values.tells_of_failure(words, by_code=False):  # item 404 is no error
         return False
     moves = [values.move(change.old or b"0", change.new or b"0") for change in changes]
     onward: values.Move = "up" if moves.count("up") >= moves.count("down") else "down"

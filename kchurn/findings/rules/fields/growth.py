@@ -1,15 +1,17 @@
 """An object gets larger with each write."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.object_history import StoredWrite
 from kchurn.findings import cost, naming, rhythm
 from kchurn.findings.field_groups import ObjectWrites
-from kchurn.findings.result import Clue, Result
+from kchurn.findings.result import Result
 from kchurn.findings.rule import Rule, Rules
+from kchurn.kube.documents import Document
 from kchurn.model.findings import Progress
 from kchurn.model.paths import Path
 from kchurn.model.resources import CONFIGMAPS, SECRETS
@@ -28,12 +30,25 @@ LASTING_SHARE = 0.1  # of the limit: an object that has gained this much was not
 ETCD_LIMIT_BYTES = 1536 << 10
 DATA_LIMIT_BYTES = 1024 << 10
 ANNOTATIONS_LIMIT_BYTES = 256 << 10
+BASE64_SHARE = 3 / 4  # of its characters, that are left as bytes once it is decoded
 
 _ADVICE = (
     "The writer may be appending where it should replace, or never pruning. At the limit every write to the object "
     "fails. Cap or trim the field, and move history out of the API."
 )
 _WORK_ADVICE = "It grows as its work advances. That matters only if the limit comes before the work's end."
+
+
+class _Limit(NamedTuple):
+    """A limit on an object's size, or on a part of it, and how much of that is used."""
+
+    limit_bytes: int
+    used_bytes: int
+    part: str = ""  # empty for the whole object
+
+    @property
+    def room_bytes(self) -> int:
+        return max(self.limit_bytes - self.used_bytes, 0)
 
 
 def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
@@ -51,10 +66,12 @@ def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
         return None
     times = [write.time for write in writes]
     size_bytes = writes[-1].size_bytes
-    limit_bytes = _limit_bytes(subject.key.resource, path, size_bytes)
+    limit = _nearest_limit(subject.key.resource, evidence.document(subject.key), path, size_bytes)
+    limit_bytes = limit.limit_bytes
     step_bytes = gained_bytes / len(steps)
-    left_seconds = max(limit_bytes - size_bytes, 0) / step_bytes * rhythm.mean_interval(times)
-    is_urgent = left_seconds < CRITICAL_SECONDS and 2 * size_bytes > limit_bytes
+    left_seconds = limit.room_bytes / step_bytes * rhythm.mean_interval(times)
+    is_urgent = left_seconds < CRITICAL_SECONDS and 2 * limit.used_bytes > limit_bytes
+    used = f"{size(limit.used_bytes)} of {limit.part}" if limit.part else size(size_bytes)
     progress = _progress(subject, left_seconds)
     writers = naming.known_writers(write.shape.writer for write in growing)
     result = Result(
@@ -66,16 +83,16 @@ def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
             growth_bytes_per_minute=rhythm.per_minute(times) * step_bytes,
         ),
         progress=progress,
-        clue=Clue.FRESH_VALUES,
         at_least="critical" if is_urgent else "info",
         summary=f"{naming.who_does(writers, 'adds')} {size(step_bytes)} to {naming.fields([path])} on ",
         summary_end=f" every {duration(rhythm.mean_interval(times))}",
-        remark=f": at {size(size_bytes)} now, it would meet the {size(limit_bytes)} limit in {duration(left_seconds)}",
+        remark=f": at {used} now, it would meet the {size(limit_bytes)} limit in {duration(left_seconds)}",
         advice=_WORK_ADVICE if progress == "work" else _ADVICE,
         evidence={
             "size_bytes": size_bytes,
             "bytes_per_write": round(step_bytes),
             "limit_bytes": limit_bytes,
+            "used_bytes": limit.used_bytes,
             "seconds_to_limit": round(left_seconds),
         },
         writers=naming.writer_names(writers),
@@ -96,12 +113,28 @@ def _progress(subject: ObjectWrites, left_seconds: float) -> Progress:
     return "loop" if left_seconds < DISTANT_SECONDS else "unclear"
 
 
-def _limit_bytes(resource: str, path: Path, size_bytes: int) -> int:
-    if path[:2] == ("metadata", "annotations") and size_bytes < ANNOTATIONS_LIMIT_BYTES:
-        return ANNOTATIONS_LIMIT_BYTES
-    if resource in (CONFIGMAPS, SECRETS):
-        return DATA_LIMIT_BYTES
-    return ETCD_LIMIT_BYTES
+def _nearest_limit(resource: str, document: Document | None, path: Path, size_bytes: int) -> _Limit:
+    """Of the limits that count the field at `path`, the one with the least room left."""
+    limits = [_Limit(ETCD_LIMIT_BYTES, size_bytes)]
+    if document and path[:2] == ("metadata", "annotations"):
+        annotations = document.mapping("metadata", "annotations")
+        used_bytes = _text_bytes(annotations) + _text_bytes(annotations.values())
+        limits.append(_Limit(ANNOTATIONS_LIMIT_BYTES, used_bytes, "annotations"))
+    elif document and path[0] in ("data", "binaryData") and resource in (CONFIGMAPS, SECRETS):
+        limits.append(_Limit(DATA_LIMIT_BYTES, _data_bytes(resource, document), "data"))
+    return min(limits, key=lambda limit: limit.room_bytes)
+
+
+def _data_bytes(resource: str, document: Document) -> int:
+    """The server counts values and not keys, and decodes those in base64 first."""
+    data_bytes = _text_bytes(document.mapping("data").values())
+    if resource == SECRETS:
+        return round(BASE64_SHARE * data_bytes)
+    return data_bytes + round(BASE64_SHARE * _text_bytes(document.mapping("binaryData").values()))
+
+
+def _text_bytes(texts: Iterable[object]) -> int:
+    return sum(len(text.encode(errors="replace")) for text in texts if isinstance(text, str))
 
 
 def _growing_field(growing: Sequence[StoredWrite]) -> Path:

@@ -36,7 +36,7 @@ def check(evidence: Evidence, group: FieldGroup) -> Result | None:
 
 def _progress(group: FieldGroup, path: Path, stable: str) -> Progress | None:
     """None where the message is another pattern's, or is work: `synced at 14:46`, or `5 of 100 done`."""
-    if values.FAILURE.search(stable):
+    if values.tells_of_failure(stable):
         return "loop"
     if group.counts_pods or group.activity or group.motions.get(path) in ("time", "counter"):
         return None
@@ -48,7 +48,7 @@ def _result(evidence: Evidence, group: FieldGroup, path: Path, *, stable: str, p
     if not is_private(group.key.resource, spell(path)):
         remark = f': each says "{shorten(stable, QUOTED_CHARACTERS)}"'
     advice = _ADVICE
-    if values.FAILURE.search(stable):
+    if values.tells_of_failure(stable):
         advice = _FAILING + advice
     elif progress == "unclear":
         advice = f"If each identifier stands for something new, this is work. If not: {advice}"

@@ -5,7 +5,7 @@ from typing import Any
 from kchurn.evidence.evidence import Evidence
 from kchurn.findings import cost, naming, rhythm
 from kchurn.findings.field_groups import ObjectWrites
-from kchurn.findings.result import Clue, Result, SetsOff
+from kchurn.findings.result import Result, SetsOff
 from kchurn.findings.rule import Rule, Rules
 from kchurn.kube.documents import dig, maps
 from kchurn.model.changes import Change
@@ -29,11 +29,16 @@ def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
     if subject.key.resource != PODS or not any(map(_is_about_restarts, _changed_paths(subject))):
         return None
     document = evidence.document(subject.key)
-    for name in _LISTS if document else ():
-        for container in maps(document and document.get("status", name)):
-            if _keeps_crashing(subject, name, container):
-                return _result(evidence, subject, name, container)
-    return None
+    crashing = [
+        (list_name, container)
+        for list_name in _LISTS
+        for container in maps(document and document.get("status", list_name))
+        if _keeps_crashing(subject, list_name, container)
+    ]
+    if not crashing:
+        return None
+    list_name, container = max(crashing, key=lambda found: _how_bad(subject, *found))
+    return _result(evidence, subject, list_name, container)
 
 
 def _changed_paths(subject: ObjectWrites) -> list[Path]:
@@ -44,8 +49,16 @@ def _is_about_restarts(path: Path) -> bool:
     return path[:1] == ("status",) and ("restartCount" in path or "lastState" in path or path[-1] == "message")
 
 
+def _path_of(list_name: str, container: dict[str, Any]) -> Path:
+    return ("status", list_name, (("name", str(container.get("name"))),))
+
+
+def _is_backing_off(container: dict[str, Any]) -> bool:
+    return bool(dig(container, "state", "waiting", "reason") == _BACKING_OFF)
+
+
 def _restart_times(subject: ObjectWrites, list_name: str, container: dict[str, Any]) -> list[float]:
-    path = ("status", list_name, (("name", str(container.get("name"))),), "restartCount")
+    path = (*_path_of(list_name, container), "restartCount")
     return [write.time for write in subject.writes for edit in write.edits if edit.path == path and edit.old]
 
 
@@ -53,12 +66,26 @@ def _keeps_crashing(subject: ObjectWrites, list_name: str, container: dict[str, 
     restarts = container.get("restartCount")
     if not isinstance(restarts, int) or restarts < BACKED_OFF_RESTARTS:
         return False
-    if dig(container, "state", "waiting", "reason") == _BACKING_OFF:
+    if _is_backing_off(container):
         return True
     times = _restart_times(subject, list_name, container)
+    reason = (*_path_of(list_name, container), "state", "waiting", "reason")
     backing_off = f'"{_BACKING_OFF}"'.encode()
-    was_backing_off = any(edit.old == backing_off for write in subject.writes for edit in write.edits)
+    edits = (edit for write in subject.writes for edit in write.edits)
+    was_backing_off = any(edit.path == reason and edit.old == backing_off for edit in edits)
     return len(times) >= SEEN_RESTARTS or (bool(times) and was_backing_off)
+
+
+def _how_bad(subject: ObjectWrites, list_name: str, container: dict[str, Any]) -> tuple[bool, int]:
+    """One that is still crashing is worse than one that has recovered, and then more restarts are worse."""
+    times = _restart_times(subject, list_name, container)
+    restarted_lately = bool(times) and subject.history.last - times[-1] < _recovery_seconds(times)
+    return _is_backing_off(container) or restarted_lately, container["restartCount"]
+
+
+def _recovery_seconds(restarts: list[float]) -> float:
+    """For how long a container that restarted at these times must run to have recovered."""
+    return max(RECOVERED_SECONDS, rhythm.PATIENCE * max(rhythm.gaps(restarts), default=0))
 
 
 def _result(evidence: Evidence, subject: ObjectWrites, list_name: str, container: dict[str, Any]) -> Result:
@@ -81,7 +108,6 @@ def _result(evidence: Evidence, subject: ObjectWrites, list_name: str, container
             pod_restarts_per_minute=60 / interval,
         ),
         progress="loop",
-        clue=Clue.CRASH,
         summary=f"Container {name}{whose} keeps {_how_it_ends(exit_code, reason)}, in ",
         summary_end=f": {count(container['restartCount'], 'restart')} so far",
         advice=_OUT_OF_MEMORY if reason == "OOMKilled" else _ADVICE,
@@ -90,7 +116,7 @@ def _result(evidence: Evidence, subject: ObjectWrites, list_name: str, container
         objects=(pod, *reversed(owners)),
         movers=(pod,),
         writers=naming.writer_names(naming.known_writers(write.shape.writer for write in writes)),
-        paths=(("status", list_name, (("name", name),), "restartCount"),),
+        paths=((*_path_of(list_name, container), "restartCount"),),
         explains=(("status",),),
         first=writes[0].time,
         last=writes[-1].time,
@@ -99,7 +125,7 @@ def _result(evidence: Evidence, subject: ObjectWrites, list_name: str, container
     )
     if not dig(container, "state", "running"):
         return result
-    recovered = writes[-1].time + max(RECOVERED_SECONDS, rhythm.PATIENCE * max(rhythm.gaps(restarts), default=0))
+    recovered = writes[-1].time + _recovery_seconds(restarts)
     return result.may_be_finite(recovered, once_stopped="; it has been running since")
 
 

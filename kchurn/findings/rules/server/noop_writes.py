@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from kchurn.evidence.clients import ClientRequests, Span
+from kchurn.evidence.clients import PAUSE_SECONDS, ClientRequests, Span
 from kchurn.evidence.evidence import Evidence
 from kchurn.findings.result import Result
 from kchurn.findings.rule import Rule, Rules
@@ -16,6 +16,8 @@ from kchurn.model.wording import number
 HABIT_SHARE = 0.1  # of its updates; a busy writer sends the odd no-op
 HABIT_PER_SECOND = 0.1
 START_UP_NOOPS = 50  # one pass over fewer objects, as a controller starts, is routine
+SUSTAINED_SECONDS = 60  # one pass that takes longer is no burst
+DILUTION = 2  # a run this many times faster than all of a client's no-ops together is judged alone
 
 _ADVICE = (
     "The client probably compares what it would send with what is stored, and finds a difference that the server "
@@ -52,13 +54,15 @@ def check_client(_: Evidence, asker: ClientRequests) -> Iterator[Result]:
     by_resource: defaultdict[str, dict[ObjectKey, Span]] = defaultdict(dict)
     for key, span in asker.noops.items():
         by_resource[key.resource][key] = span
-    for resource, noops in by_resource.items():
-        whole = extent(noops.values())
-        is_one_pass = whole.requests < min(2 * len(noops), START_UP_NOOPS)
-        if whole.requests < LEAST_REQUESTS or is_one_pass:
+    for resource, all_noops in by_resource.items():
+        ever = extent(all_noops.values())
+        is_one_pass = ever.requests < min(2 * len(all_noops), START_UP_NOOPS)
+        if ever.requests < LEAST_REQUESTS or is_one_pass:
             continue
+        noops = _faster_run(all_noops, ever.per_second) or all_noops
+        whole = extent(noops.values())
         sent = sum(span.count for to, span in asker.targets.items() if to.resource == resource and to.verb in UPDATES)
-        is_habit = whole.per_second >= HABIT_PER_SECOND and whole.requests >= HABIT_SHARE * sent
+        is_habit = whole.per_second >= HABIT_PER_SECOND and ever.requests >= HABIT_SHARE * sent
         where = f"{len(noops):,} objects of {resource}" if len(noops) > 1 else f"{resource} {next(iter(noops))}"
         yield client_result(
             asker,
@@ -70,6 +74,19 @@ def check_client(_: Evidence, asker: ClientRequests) -> Iterator[Result]:
             objects=sorted(noops, key=lambda key: -noops[key].count),
             details={},
         )
+
+
+def _faster_run(noops: dict[ObjectKey, Span], per_second: float) -> dict[ObjectKey, Span] | None:
+    """The latest run of no-ops, if it is a loop whose rate earlier ones would dilute.
+
+    One quick pass over many objects is none: it may be a round of a slow resync, whose rate includes its pauses.
+    """
+    since = max(span.last for span in noops.values()) - PAUSE_SECONDS
+    run = {key: span.since_pause() for key, span in noops.items() if span.last >= since}
+    lately = extent(run.values())
+    goes_on = lately.requests >= 2 * len(run) or lately.seconds >= SUSTAINED_SECONDS
+    is_faster = lately.requests >= LEAST_REQUESTS and lately.per_second > DILUTION * per_second
+    return run if goes_on and is_faster else None
 
 
 RULES: Rules = [

@@ -1,0 +1,168 @@
+"""Statuses, sizes and messages that are easily misread, which would blame the wrong thing or hide a fault."""
+
+import pytest
+
+from kchurn.evidence.life_facts import is_finished
+from kchurn.findings import values
+from kchurn.model.requests import Client, Request
+from tests.support.objects import make, pod_spec
+from tests.support.simulation import Simulation
+
+RUNNING = {"running": {}}
+BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
+
+
+def blamed_containers(steps):
+    """Each step is the seconds before it, and then the restarts and state of the containers `agent` and `web`."""
+
+    def status(*containers):
+        named = zip(("agent", "web"), containers, strict=True)
+        return {"containerStatuses": [{"name": name, "restartCount": n, "state": state} for name, (n, state) in named]}
+
+    sim = Simulation(healthy=False)
+    pod = sim.create(make("Pod", "a", "p", spec=pod_spec(), status=status(*steps[0][1:])))
+    sim.begin()
+    for seconds, *containers in steps[1:]:
+        sim.wait(seconds)
+        sim.patch(pod, {"status": status(*containers)}, "kubelet", "status")
+    return [one.evidence["container"] for one in sim.report().findings if one.pattern == "crash-loop"]
+
+
+def test_a_container_that_restarts_once_is_not_blamed_for_its_neighbours_back_off():
+    steps = [(0, (8, RUNNING), (0, BACKING_OFF)), (10, (8, RUNNING), (1, RUNNING)), (10, (9, RUNNING), (1, RUNNING))]
+    assert blamed_containers(steps) == []
+
+
+def test_of_two_crashing_containers_the_one_with_more_restarts_is_blamed():
+    steps = [(30, (n // 2, RUNNING), (5 + n, state)) for n in range(8) for state in (RUNNING, BACKING_OFF)]
+    assert blamed_containers(steps) == ["web"]
+
+
+def test_a_container_that_has_recovered_is_not_blamed_while_another_crashes():
+    rough_start = [(10, (n, RUNNING), (0, RUNNING)) for n in range(6)]
+    later = [(60, (5, RUNNING), (n, state)) for n in range(1, 4) for state in (RUNNING, BACKING_OFF)]
+    assert blamed_containers(rough_start + later) == ["web"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "finished"),
+    [
+        ("Complete", "True", True),
+        ("Failed", "True", True),
+        ("Succeeded", "False", True),
+        ("Succeeded", "Unknown", False),
+        ("Complete", "False", False),
+        ("Failed", "False", False),
+        ("Cancelled", "False", False),
+    ],
+)
+def test_a_false_condition_ends_nothing_unless_it_is_succeeded(kind, status, finished):
+    assert is_finished({"conditions": [{"type": kind, "status": status}]}) == finished
+
+
+@pytest.mark.parametrize(
+    ("kind", "annotation_bytes", "data_bytes", "grows", "severity", "limit_bytes"),
+    [
+        ("ConfigMap", 0, 200_000, "annotations", "warning", 256 << 10),
+        ("ConfigMap", 200_000, 0, "annotations", "critical", 256 << 10),
+        ("ConfigMap", 200_000, 500_000, "annotations", "critical", 256 << 10),
+        ("ConfigMap", 200_000, 750_000, "data", "warning", 1 << 20),
+        ("ConfigMap", 0, 950_000, "data", "critical", 1 << 20),
+        ("Widget", 0, 1_500_000, "annotations", "critical", 1536 << 10),
+    ],
+)
+def test_growth_measures_only_what_a_limit_counts(kind, annotation_bytes, data_bytes, grows, severity, limit_bytes):
+    sim = Simulation(healthy=False)
+    parts = {"annotations": {"old": "x" * annotation_bytes}, "data": {"old": "x" * data_bytes}}
+    stored = sim.create(make(kind, "a", "c", api="v1" if kind == "ConfigMap" else "example.io/v1", **parts))
+    sim.begin()
+    for number in range(1, 11):
+        sim.wait(1)
+        patch = {grows: {"log": "entry." * 50 * number}}
+        sim.patch(stored, {"metadata": patch} if grows == "annotations" else patch, "operator")
+    [finding] = [one for one in sim.report().findings if one.pattern == "growth"]
+    assert (finding.severity, finding.evidence["limit_bytes"]) == (severity, limit_bytes)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "10 errors",
+        "0 applied, 20 failed",
+        "0 errors, 2 failures",
+        "pod web-0 failed",
+        "10.0.0.0 refused the connection",
+        "failed: 0/3 nodes are available",
+        "errors: 0.5%",
+        "error: 0 nodes are ready",
+        "Error: null pointer",
+        "dial tcp: i/o timeout",
+        "timeout 30s exceeded",
+        "Get /api?timeout=32s: context deadline exceeded",
+        "the server answered 503",
+    ],
+)
+def test_a_message_that_tells_of_a_failure(message):
+    assert values.tells_of_failure(message)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "12 applied, 0 failed",
+        "No errors",
+        "done without failures",
+        "0 of 12 checks failed",
+        "applied=12 failed=0 errors: 0.",
+        '{"failed": false, "error": null}',
+        "3 ready, 0 unavailable",
+        "waiting, timeout 5m",
+        "applied 500 objects",
+    ],
+)
+def test_a_message_that_only_mentions_failure(message):
+    assert not values.tells_of_failure(message)
+
+
+@pytest.mark.parametrize(("failed", "activity"), [(0, "progress"), (10, None)])
+def test_progress_with_no_failures_is_work(failed, activity):
+    sim = Simulation(healthy=False)
+    backup = sim.create(make("Backup", "a", "b", api="example.io/v1", status={"message": "new"}))
+    sim.begin()
+    for done in range(400, 408):
+        sim.wait(2)
+        sim.patch(backup, {"status": {"message": f"{done} of 900 copied, {failed} failed"}}, "operator", "status")
+    assert sim.report().objects[0].activity == activity
+
+
+def findings_of_updates(updates, user="operator", code=200):
+    """Each update is a time and a name, and stores nothing."""
+    sim = Simulation(healthy=False)
+    sim.begin()
+    start = sim.now
+    client = Client(user, None, "program/v1", None, None)
+    outcome = {"action": "update", "sent_version": "1", "stored_version": "1"} if code == 200 else {}
+    for seconds, name in updates:
+        sim.now = start + seconds
+        sim.feed(Request(sim.now, client, "update", "configmaps", namespace="a", name=name, code=code, **outcome))
+    return sim.report().findings
+
+
+@pytest.mark.parametrize("objects", [1, 1000])
+@pytest.mark.parametrize("early", ["c0", "another"])
+def test_a_no_op_long_ago_does_not_dilute_a_loop(early, objects):
+    [finding] = findings_of_updates([(0, early), *((7200 + n / 5, f"c{n % objects}") for n in range(600))])
+    assert (finding.pattern, finding.severity) == ("noop-writes", "warning")
+    assert finding.evidence["per_second"] == pytest.approx(5, rel=0.02)
+
+
+@pytest.mark.parametrize(("objects", "severity"), [(1, "info"), (30, "warning"), (100, "warning")])
+def test_no_ops_at_each_resync_add_up_across_the_pauses(objects, severity):
+    [finding] = findings_of_updates([(200 * turn + n / 50, f"c{n}") for turn in range(12) for n in range(objects)])
+    assert (finding.severity, finding.evidence["count"]) == (severity, 12 * objects)
+
+
+@pytest.mark.parametrize(("code", "pattern"), [(200, "noop-writes"), (409, "rejected-writes")])
+def test_the_api_servers_own_wasted_writes_are_a_finding(code, pattern):
+    [finding] = findings_of_updates([(n, "c") for n in range(60)], user="system:apiserver", code=code)
+    assert (finding.pattern, finding.writers) == (pattern, ["system:apiserver"])
