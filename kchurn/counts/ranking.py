@@ -1,7 +1,8 @@
 """Hiding, ignoring, filtering, grouping and sorting: all are queries over the counts."""
 
 import heapq
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
@@ -12,6 +13,7 @@ from kchurn.counts.counters import ShapeCounts, counters
 from kchurn.counts.rates import Part, Rates
 from kchurn.counts.writes import Counts, ObjectCounts, ShapeCount
 from kchurn.evidence.evidence import Evidence
+from kchurn.model import wording
 from kchurn.model.changes import Shape
 from kchurn.model.identities import either
 from kchurn.model.paths import spell
@@ -25,8 +27,6 @@ WHOLE_NUMBERS_FROM = 10  # as rates are shown
 FALLEN_SHARE = 0.5  # of its rate before: a smaller fall may be noise
 
 _BY_SHAPE = ("writer", "field")  # under these groupings one object's writes fall into several groups
-
-_SCOPE_WORDS = {"annotations": "annotation-only", "mixed": "several parts", "unseen": "not compared"}  # as shown
 
 T = TypeVar("T")
 
@@ -218,7 +218,6 @@ class Ranking:
     def top_groups(self) -> list[Group]:
         by = self._query.group_by
         parts: defaultdict[str, list[Part]] = defaultdict(list)
-        members: Counter[str] = Counter()
         now: defaultdict[str, float] = defaultdict(float)
         before: defaultdict[str, float] = defaultdict(float)
         unexpected: set[str] = set()
@@ -230,7 +229,6 @@ class Ranking:
                 now[key] += self.rates.now(ranked.row, own) if is_split else ranked.per_minute
                 if ranked.before_per_minute:
                     before[key] += self.rates.before(ranked.row, own)
-                members[key] += ranked.row.folded or 1
                 if not ranked.expected:
                     unexpected.add(key)
         shapes = {key: [pair for _, own in group for pair in own] for key, group in parts.items()}
@@ -244,13 +242,28 @@ class Ranking:
         return [
             Group(
                 key=key,
-                object_count=members[key],
+                object_count=self._object_count(parts[key]),
                 expected=key not in unexpected,
                 rate=None if self._query.report else self.rates.summed(parts[key], now[key], before[key]),
                 **counters(self._counts, shapes[key], for_screen=not self._query.report),
             )
             for key in self._top(list(shapes), order, lambda key: key)
         ]
+
+    def _object_count(self, parts: list[Part]) -> int:
+        """With folded rows among them, it is the least that there can have been."""
+        singles = [row for row, _ in parts if not row.folded]
+        if len(singles) == len(parts):
+            return len(singles)
+        least = max(len(singles), 1)
+        distinct = sum(not self._counts.folded_writes(row.key) for row in singles)
+        for row, shapes in parts:
+            if row.folded:
+                writes = sum(counted.count for _, counted in shapes)
+                # Each write outside the group may be the only one of its object.
+                distinct += max(row.folded.objects - (row.writes - writes), 0)
+                least = max(least, math.ceil(writes / max(row.folded.most_writes, 1)))
+        return max(distinct, least)
 
     def _shapes_by_group(self, by: GroupBy, row: ObjectCounts) -> dict[str, ShapeCounts]:
         shapes = self.shapes_of(row)
@@ -311,6 +324,6 @@ def _field_keys(shape: Shape) -> tuple[str, ...]:
 
 def _words(shape: Shape) -> str:
     """What the filter searches in a shape."""
-    scope = f"{shape.scope} {_SCOPE_WORDS.get(shape.scope, '')}"
+    scope = f"{shape.scope} {wording.scope(shape.scope)}"
     writer = shape.writer
     return " ".join([scope, writer.manager or "unknown", writer.user or "", *map(spell, shape.paths)]).lower()

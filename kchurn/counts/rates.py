@@ -27,16 +27,11 @@ class Rates:
             return per_minute(self._counts, writes)
         whole = row.pace.per_minute(self._now, self._looked_seconds)
         if not whole and row.pace.pauses and len(row.shapes) > 1:
-            whole = self._slower_per_minute(row)
+            whole = row.slower_per_minute(self._now, self._looked_seconds)
         if shapes is None or _is_whole(row, shapes):
             return whole
         paced = sum(pace.per_minute(self._now, self._looked_seconds) for pace in _paces(row, shapes))
         return min(whole, paced + whole * _unpaced_share(row, shapes))
-
-    def _slower_per_minute(self, row: ObjectCounts) -> float:
-        """When a fast loop stops, so does its row's pace, though a slow loop may go on beside it."""
-        paces = (counted.pace for counted in row.shapes.values())
-        return sum(pace.per_minute(self._now, self._looked_seconds) for pace in paces if pace and pace.has_rhythm)
 
     def before(self, row: ObjectCounts, shapes: ShapeCounts | None = None) -> float:
         if not row.pace:

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from msgspec import Struct, structs
 
+from kchurn.counts.folded import FoldedWrites
 from kchurn.counts.pace import Pace
 from kchurn.evidence.footprint import paths_bytes
 from kchurn.model.changes import Action, Change, Shape, Writer
@@ -17,6 +18,7 @@ MAX_WRITERS = 6000  # in one row, which may stand for the Leases of the largest 
 MAX_PATHS = 2000  # in all the shapes of one object
 TIMELINE_STEPS = 3600
 REFILL_SHARE = 0.8  # of the budget, to which it is emptied, so that emptying is rare
+FOLDED_SHARE = 1 / 8  # of the budget, to remember folded objects once there are any
 
 # What Python spends on each, measured with tracemalloc.
 OBJECT_BYTES = 420
@@ -45,6 +47,13 @@ class ShapeCount(Struct, gc=False):
             self.ring = array("Q", map(int.__add__, self.ring, other.ring))
 
 
+class Fold(Struct, gc=False):
+    """What is still known of the objects that were folded into one row."""
+
+    objects: int = 0  # at least; an object counts only in the row that took it first
+    most_writes: int = 0  # no one of them had more
+
+
 class ObjectCounts(Struct, gc=False, eq=False):
     """The counts of one object, or of several that were folded together to bound memory."""
 
@@ -55,9 +64,14 @@ class ObjectCounts(Struct, gc=False, eq=False):
     size_bytes: int = 0
     expected_writes: int = 0
     held_paths: int = 0
-    folded: int = 0  # how many objects it stands for, if it is no single one
+    folded: Fold | None = None  # if it is no single object
     pace: Pace | None = None  # with a window, for a single object
     about: str | None = None  # an Event's reason and object, once they have been read
+
+    def slower_per_minute(self, now: float, looked_seconds: float) -> float:
+        """When a fast loop stops, so does its row's pace, though a slow loop may go on beside it."""
+        paces = (counted.pace for counted in self.shapes.values())
+        return sum(pace.per_minute(now, looked_seconds) for pace in paces if pace and pace.has_rhythm)
 
 
 class Counts:
@@ -71,13 +85,14 @@ class Counts:
         self.rows: dict[ObjectKey, ObjectCounts] = {}
         self.by_action: Counter[Action] = Counter()
         self.size_bytes = 0
-        self.folded = 0
+        self.folded = 0  # objects, at least
         self.marked_at: float | None = None
         self.timeline_step_seconds = max(1.0, (window_seconds or 0) / TIMELINE_STEPS)
         self.timeline = deque([0], TIMELINE_STEPS)  # unexpected writes in each step; the last is now
         self._timeline_step = 0
         self._bucket = 0
         self._held_bytes = 0
+        self._folded_writes: FoldedWrites | None = None
         self._row_bytes = OBJECT_BYTES + PACE_BYTES if window_seconds else OBJECT_BYTES
 
     @property
@@ -132,6 +147,8 @@ class Counts:
             first_reused = max(self._bucket + 1, BUCKETS, bucket - BUCKETS + 1)
             for reused in range(first_reused, bucket + 1):
                 self._expire(reused % BUCKETS, kept)
+            if self._folded_writes and bucket // BUCKETS > self._bucket // BUCKETS:
+                self._folded_writes.forget_older()
             self._bucket = bucket
         if self._held_bytes > self.budget_bytes:
             self._fold_coldest(kept)
@@ -139,9 +156,17 @@ class Counts:
     def mark(self, time: float | None) -> None:
         """Keeps each rate at `time`, to be shown as "before". What had one stays, even once it has left the window."""
         self.marked_at = time
+        looked_seconds = max((time or 0) - self.began, 1)
         for row in self.rows.values():
             for pace in filter(None, [row.pace, *(counted.pace for counted in row.shapes.values())]):
-                pace.before_per_minute = 0 if time is None else pace.per_minute(time, max(time - self.began, 1))
+                pace.before_per_minute = 0 if time is None else pace.per_minute(time, looked_seconds)
+            whole = row.pace
+            if time is not None and whole and not whole.before_per_minute and whole.pauses and len(row.shapes) > 1:
+                whole.before_per_minute = row.slower_per_minute(time, looked_seconds)
+
+    def folded_writes(self, key: ObjectKey) -> int:
+        """At most how many of an object's writes are in folded rows, and so not in its own."""
+        return self._folded_writes.of(key) if self._folded_writes else 0
 
     def trend(self, counts: list[ShapeCount]) -> tuple[int, ...]:
         """Writes in each bucket so far, oldest first."""
@@ -198,6 +223,8 @@ class Counts:
         counted.size_bytes -= size_bytes
         row.writes -= writes
         row.size_bytes -= size_bytes
+        if row.folded:  # each may have been its object's last
+            row.folded.objects = max(row.folded.objects - writes, 0)
         if shape.expected:
             row.expected_writes -= writes
         self.by_action[shape.action] -= writes
@@ -210,7 +237,11 @@ class Counts:
 
     def _fold_coldest(self, kept: Container[ObjectKey]) -> None:
         """Folds rows into one for their owner or name stem; those, in turn, into one for their resource."""
-        for row in sorted(self.rows.values(), key=lambda row: (row.folded > 0, row.writes)):
+        if not self._folded_writes:
+            share_bytes = int(self.budget_bytes * FOLDED_SHARE)
+            self._folded_writes = FoldedWrites(share_bytes, forgets=bool(self.window_seconds))
+            self._held_bytes += share_bytes
+        for row in sorted(self.rows.values(), key=lambda row: (row.folded is not None, row.writes)):
             if self._held_bytes <= self.budget_bytes * REFILL_SHARE:
                 return
             key, owner = _folds_into(row)
@@ -219,14 +250,24 @@ class Counts:
                 self._merge(row, self.rows.get(key) or self._new_row(key, owner, paced=False))
 
     def _merge(self, row: ObjectCounts, into: ObjectCounts) -> None:
-        if not row.folded:
-            self.folded += 1
-        into.folded += row.folded or 1
+        fold = row.folded or self._fold_of_one(row)
+        into.folded = into.folded or Fold()
+        into.folded.objects += fold.objects
+        into.folded.most_writes = max(into.folded.most_writes, fold.most_writes)
         into.writes += row.writes
         into.size_bytes += row.size_bytes
         into.expected_writes += row.expected_writes
         for shape, counted in row.shapes.items():
             self._count_for(into, shape).include(counted)
+
+    def _fold_of_one(self, row: ObjectCounts) -> Fold:
+        """An object that is written again gets a new row, so it may have been folded before."""
+        assert self._folded_writes
+        earlier_writes = self._folded_writes.of(row.key)
+        self._folded_writes.add(row.key, row.writes)
+        is_new = row.writes > 0 and not earlier_writes
+        self.folded += is_new
+        return Fold(objects=int(is_new), most_writes=earlier_writes + row.writes)
 
 
 def _folds_into(row: ObjectCounts) -> tuple[ObjectKey, ObjectKey | None]:

@@ -1,10 +1,11 @@
 """`--fail-on` and `--max-rate`: whether a run passes, fails, or saw too little to say."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kchurn.counts.counters import per_minute
-from kchurn.counts.ranking import Ranking
+from kchurn.counts.ranking import Ranked, Ranking
 from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
 from kchurn.findings.merge import MergedFinding, unexpected_objects
@@ -93,12 +94,36 @@ def _fails(pipeline: Pipeline, one: MergedFinding, least: Severity) -> bool:
 
 
 def _fast_objects(pipeline: Pipeline, ranking: Ranking, limit: float) -> Iterator[str]:
+    folded_by_resource: Counter[str] = Counter()
+    for ranked in ranking.matched:
+        if ranked.row.folded:
+            folded_by_resource[ranked.row.key.resource] += _judged_writes(ranked)
     for ranked in sorted(ranking.matched, key=lambda ranked: -ranked.writes):
         key = ranked.row.key
-        rate = per_minute(pipeline.counts, ranked.writes) / max(ranked.row.folded, 1)
-        if rate > limit and not ranked.expected and not pipeline.allowances.cover([MAX_RATE], [key]):
-            name = pipeline.evidence.describe(key)
+        writes = _judged_writes(ranked)
+        # Where folding hides an object's writes, it is taken to have had the most that it can have.
+        if ranked.row.folded and writes:
+            writes = min(ranked.row.folded.most_writes, folded_by_resource[key.resource])
+        elif not ranked.row.folded and not ranked.expected:
+            writes += pipeline.counts.folded_writes(key)
+        rate = per_minute(pipeline.counts, writes)
+        if rate <= limit or pipeline.allowances.cover([MAX_RATE], [key]):
+            continue
+        name = pipeline.evidence.describe(key)
+        if ranked.row.folded or writes > ranked.writes:
+            yield (
+                f"{MAX_RATE}: {name} may be written up to {number(rate)} times a minute, over {limit:g}; "
+                "rows were folded, so raise --max-memory for the exact rate"
+            )
+        else:
             yield f"{MAX_RATE}: {name} is written {number(rate)} times a minute, over {limit:g}"
+
+
+def _judged_writes(ranked: Ranked) -> int:
+    """An expected object has none, but a folded row that is mostly expected may hold an object that is not."""
+    if not ranked.expected:
+        return ranked.writes
+    return ranked.row.writes - ranked.row.expected_writes if ranked.row.folded else 0
 
 
 def gaps_in_what_was_named(snapshot: Snapshot) -> Iterator[str]:

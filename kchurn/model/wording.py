@@ -24,6 +24,19 @@ _TIME_UNITS = (
 _ALL_UNITS = ("years", "months", *(unit for unit, _, _ in _TIME_UNITS))
 _LONGEST_SECONDS = 1000 * 365 * 86400  # humanize counts back from today, and fails before the year 1
 
+_SCOPES = {
+    "annotations": "annotation-only",
+    "labels": "labels-only",
+    "mixed": "several parts",
+    "noop": "stored nothing",
+    "unseen": "not compared",
+}
+
+
+def scope(name: str) -> str:
+    """A write's scope as it is shown, and so as the filter must find it."""
+    return _SCOPES.get(name, name)
+
 
 def printable(text: str) -> str:
     """One line of text with everything that is not text written as an escape."""

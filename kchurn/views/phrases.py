@@ -15,17 +15,9 @@ FIGHT = " ⇄ "
 TELLING_WRITES = 3  # the net change of fewer says no more than their diffs
 LISTED_NET_CHANGES = 5
 
-_SCOPES: dict[Scope, str] = {
-    "annotations": "annotation-only",
-    "labels": "labels-only",
-    "mixed": "several parts",
-    "noop": "stored nothing",
-    "unseen": "not compared",
-}
-
 
 def scope(name: Scope) -> str:
-    return _SCOPES.get(name, name)
+    return wording.scope(name)
 
 
 def change(row: Counters) -> str:

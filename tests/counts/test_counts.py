@@ -1,11 +1,14 @@
 import random
 from collections import Counter
+from typing import get_args
 
 import pytest
 
 from kchurn.evidence import writer_timelines
 from kchurn.model import events
+from kchurn.model.changes import Change, Scope, Shape, Writer
 from kchurn.model.resources import ObjectKey, stem
+from kchurn.views import phrases
 from tests.support import objects
 from tests.support.live import line, row
 from tests.support.objects import make
@@ -143,3 +146,25 @@ def test_a_resource_that_goes_and_comes_back_has_a_gap_until_counting_starts_aga
 )
 def test_a_stem_is_a_name_less_what_a_machine_added(name, expected):
     assert stem(name) == expected
+
+
+@pytest.mark.parametrize("scope", get_args(Scope))
+def test_the_filter_finds_a_kind_of_write_by_the_words_on_the_screen(scope):
+    sim = Simulation(healthy=False)
+    sim.begin()
+    sim.pipeline.counts.add(Change(sim.now, ObjectKey("pods", "a", "p"), Shape("update", Writer("w"), scope), 0))
+    assert len(sim.snapshot(text=phrases.scope(scope)).objects) == 1
+
+
+def test_at_the_mark_a_slow_loop_beside_a_stopped_fast_one_is_as_it_was_before():
+    sim = Simulation(healthy=False, window_seconds=3600)
+    sim.begin()
+    key = ObjectKey("configmaps", "a", "c")
+    for second in range(1, 510):
+        sim.wait(1)
+        for writer, writes_now in (("slow", second % 60 == 0), ("fast", second < 480)):
+            if writes_now:
+                sim.pipeline.counts.add(Change(sim.now, key, Shape("update", Writer(writer)), 0))
+    sim.pipeline.mark_before(sim.now)
+    rate = sim.snapshot(report=False).objects[0].rate
+    assert rate.before_per_minute == rate.per_minute == pytest.approx(1)
