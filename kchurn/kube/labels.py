@@ -12,11 +12,17 @@ _REQUIREMENT = re.compile(
 _INTEGER = re.compile(r"[0-9]{1,19}")  # the API server compares 64-bit integers
 
 
+def split(selector: str) -> list[str]:
+    """The text of each requirement. An object has to meet them all."""
+    return [text.strip() for text in re.split(r",(?![^(]*\))", selector)]
+
+
 def parse(selector: str) -> Callable[[Mapping[str, str]], bool]:
     """A test of an object's labels."""
     requirements = []
-    for text in re.split(r",(?![^(]*\))", selector):
-        if not (found := _REQUIREMENT.fullmatch(text)):
+    for text in split(selector):
+        found = _REQUIREMENT.fullmatch(text)
+        if not found or (found["absent"] and (found["sign"] or found["word"])):
             raise WrongUsage(
                 f'"{selector}" is not a label selector. Examples: app=web, tier!=db, "env in (a,b)", !canary.'
             )

@@ -31,6 +31,8 @@ def narrow(stream: Iterable[Event], selection: Selection) -> Iterator[Event]:
             yield from narrower.absences(event.time)
         if kept := narrower.keep(event):
             yield kept
+        if isinstance(event, events.Started):
+            yield from narrower.limits(event)
 
 
 class _Narrower:
@@ -44,6 +46,8 @@ class _Narrower:
         self._matches_labels: Callable[[dict[str, str]], bool] | None = None
         self._unseen_namespaces = set(self._chosen.namespaces)
         self._unseen_target = self._chosen.target
+        self._asks_beyond_recorded_labels = False
+        self._has_matched_labels = False
 
     def keep(self, event: Event) -> Event | None:
         """The event as it should go on, or None."""
@@ -66,7 +70,18 @@ class _Narrower:
             self._namespaced |= {resource.name: resource.namespaced for resource in event.resources}
         return event
 
+    def limits(self, recorded: events.Started) -> Iterator[Notice]:
+        """Says if -l asks for objects that the recorded -l left out. It names neither, as --redact hides them."""
+        asked = self._selection.selector
+        if asked and recorded.selector and not set(labels.split(recorded.selector)) <= set(labels.split(asked)):
+            self._asks_beyond_recorded_labels = True
+            text = "The file was recorded with another -l, so this covers only the objects that match both."
+            yield Notice(recorded.time, "selector", text, Impact.LIMITED)
+
     def absences(self, time: float) -> Iterator[Notice]:
+        if self._asks_beyond_recorded_labels and not self._has_matched_labels:
+            text = "The file holds nothing that matches both this -l and the one that it was recorded with."
+            yield Notice(time, "absent by label", text, Impact.ABSENT)
         if target := self._unseen_target:
             yield Notice(time, "absent", f"{target.resource} {target} was not found in the file.", Impact.ABSENT)
         if self._chosen.target:
@@ -94,9 +109,9 @@ class _Narrower:
         return structs.replace(
             event,
             namespaces=self._chosen.namespaces or event.namespaces,
-            selector=selector or event.selector,
+            selector=_both_selectors(event.selector, selector),
             named=self._chosen.named or event.named,
-            excluded=self._chosen.excluded or event.excluded,
+            excluded=tuple(dict.fromkeys((*event.excluded, *self._chosen.excluded))),
             target=self._chosen.target or event.target,
         )
 
@@ -130,10 +145,16 @@ class _Narrower:
         self._meet(event.resource, namespace, document.text("name"))
         if not self._chosen.has(event.resource, namespace):
             return False
-        if not self._matches_labels:
-            return True
-        own_labels = document.get("metadata", "labels")
-        return self._matches_labels(own_labels if isinstance(own_labels, dict) else {})
+        if self._matches_labels and not self._matches_labels(document.labels):
+            return False
+        self._has_matched_labels = True
+        return True
+
+
+def _both_selectors(recorded: str | None, asked: str | None) -> str | None:
+    if not recorded or not asked or recorded == asked:
+        return asked or recorded
+    return ",".join(dict.fromkeys(labels.split(recorded) + labels.split(asked)))
 
 
 def _require_targets_resource(selection: Selection, discovered: events.Discovered) -> None:
