@@ -368,6 +368,11 @@ def test_a_lone_surrogate_in_a_name_stays_text(read):
     assert read(json.dumps(logged(0, "update", "pods", "a\ud800b")[-1]) + "\n").objects[0].name == "a\ufffdb"
 
 
+def test_a_cell_that_is_cut_inside_a_surrogate_pair_loses_only_that_cell(read):
+    row = aks_row(logged(0, "update", "pods", "a")[-1]) | {"ResponseObject": '{"data": {"mood": "\ud83d'}
+    assert read(json.dumps(row) + "\n").totals.writes == 1
+
+
 @pytest.mark.parametrize("form", ["pretty array", "array", "azure tables", "elastic", "eks insights", "all on a line"])
 def test_a_document_gives_the_same_answer_when_it_is_taken_in_small_pieces(read, monkeypatch, form):
     expected = essence(read(jsonl(sample())))

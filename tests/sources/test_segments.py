@@ -291,3 +291,16 @@ def test_a_report_does_not_claim_redaction_that_an_earlier_run_lacked(tmp_path):
         stream = [structs.replace(sim.events[0], redacted=redacted), *sim.events[1:]]
         save(tmp_path / name, [structs.replace(one, time=one.time + later_seconds) for one in stream])
     assert (read(tmp_path).source.redacted, read(tmp_path / "redacted").source.redacted) == (False, True)
+
+
+def test_files_whose_names_are_not_utf_8_are_named_in_text(tmp_path):
+    night(tmp_path, seconds=30)
+    first = segments(tmp_path)[0]
+    save(tmp_path / "damaged\udcff", list(Recording(first).events())[:-1])  # it lacks its end
+    first.unlink()
+    (tmp_path / "stray\udcff").write_text("notes on the night")
+    (tmp_path / "folder\udcff").mkdir()
+    notices = json.decode(json.encode(read(tmp_path).coverage.notices))
+    assert "folder\\xff (not a file)" in notices["files left out"]
+    assert "stray\\xff (not a recording)" in notices["files left out"]
+    assert any(text.startswith("damaged\\xff: ") for text in notices.values())

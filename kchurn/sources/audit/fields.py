@@ -119,7 +119,7 @@ def _parsed(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return jsontext.decode(jsontext.ANY, value.encode())
+        return jsontext.decode(jsontext.ANY, value.encode(errors="replace"))
     except DecodeError:  # an empty cell, or the word None
         return None
 

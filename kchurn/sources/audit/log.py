@@ -16,8 +16,9 @@ from kchurn.sources.audit.losses import Losses
 from kchurn.sources.audit.native import FIRST_FAILURE
 from kchurn.sources.audit.reader import LogReader
 from kchurn.sources.audit.stages import LoggedRequests
-from kchurn.sources.audit.stream import LogFile, LogStream, shown_name
+from kchurn.sources.audit.stream import LogFile, LogStream
 from kchurn.sources.digests import Digester
+from kchurn.sources.file_names import shown_name
 from kchurn.sources.lines import LineTooLong
 from kchurn.sources.source import Progress
 

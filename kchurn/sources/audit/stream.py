@@ -12,6 +12,7 @@ from typing import Any
 
 from kchurn.model.errors import CannotObserve
 from kchurn.sources import lines
+from kchurn.sources.file_names import shown_name
 
 # Over a hundred events, so calls are few. At twice the size, malloc gives each block's pages back and asks again.
 BLOCK_BYTES = 1 << 17
@@ -22,11 +23,6 @@ MAX_EXPANSION = 300  # real logs compress 20 to 60 times
 EXPANSION_FREE_BYTES = 128 << 20  # less than this does no harm, however well it compresses
 GZIP_MARK = b"\x1f\x8b"
 TAR_MARK = slice(257, 262)  # where a tar header says "ustar"
-
-
-def shown_name(path: str) -> str:
-    """A file's name need not be UTF-8, and a report must be."""
-    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 class LogFile:

@@ -9,6 +9,7 @@ from pathlib import Path
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.snapshot import instant
 from kchurn.model.wording import listing
+from kchurn.sources.file_names import shown_name
 from kchurn.sources.recordings.folder import is_barely_begun
 from kchurn.sources.recordings.reader import Deleted, NotARecording, Recording
 
@@ -53,14 +54,14 @@ class Listing:
             if path.name.startswith(".") or path.name == "lost+found":
                 continue
             if os.path.exists(path) and not os.path.isfile(path):
-                self.left_out.append(f"{path.name} (not a file)")
+                self.left_out.append(f"{shown_name(path.name)} (not a file)")
                 continue
             with suppress(Deleted, FileNotFoundError):
                 try:
                     yield Recording(path)
                 except NotARecording:
                     if not is_barely_begun(path):
-                        self.left_out.append(f"{path.name} (not a recording)")
+                        self.left_out.append(f"{shown_name(path.name)} (not a recording)")
 
     def _counting(self, recordings: list[Recording]) -> Iterator[Recording]:
         """Those in which counting began. A segment in which it has not is only being started."""

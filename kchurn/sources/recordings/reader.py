@@ -13,6 +13,7 @@ from msgspec import DecodeError, json
 from kchurn.model.errors import CannotObserve
 from kchurn.model.events import Discovered, Ended, Event, Impact, Notice, Started, Tick
 from kchurn.model.snapshot import instant
+from kchurn.sources.file_names import shown_name
 from kchurn.sources.lines import LineTooLong, read_lines
 from kchurn.sources.recordings.condensing import condensed
 from kchurn.sources.recordings.encoding import OBJECT_PREFIX, read_event
@@ -101,7 +102,8 @@ class Recording:
 
     @property
     def name(self) -> str:
-        return Path(self.path).name
+        """As it is shown."""
+        return shown_name(Path(self.path).name)
 
     @property
     def is_finished(self) -> bool:
