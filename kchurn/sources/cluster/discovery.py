@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from kchurn.kube.documents import dig, maps
 from kchurn.model.resources import ALIASES, Resource
@@ -13,6 +13,9 @@ from kchurn.sources.cluster.client import ApiClient, Failure
 TIMEOUT_SECONDS = 15
 GROUP_TIMEOUT_SECONDS = 5  # one broken API group is common, and must not hold up the start
 CONCURRENT_GROUPS = 4
+UNNAMED_GROUP = "(unnamed)"
+
+T = TypeVar("T")
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
 ACCEPT = {"Accept": ",".join([_AGGREGATED.format("v2"), _AGGREGATED.format("v2beta1"), "application/json"])}
@@ -26,6 +29,12 @@ class Served:
     broken: dict[str, str] = field(default_factory=dict)  # groups that could not be asked, and why
     versions: Counter[str] = field(default_factory=Counter)  # how many each resource is served at
     etag: str | None = None
+
+    def note_broken(self, group: str, failure: Failure) -> None:
+        """Raises the failure if it is the core group's, without which there is no cluster to watch."""
+        if not group:
+            raise failure
+        self.broken[group] = str(failure)
 
 
 async def discover(client: ApiClient) -> Served:
@@ -48,22 +57,31 @@ async def discover(client: ApiClient) -> Served:
 
 def _read_aggregated(document: dict[str, Any], served: Served) -> None:
     for item in maps(document.get("items")):
-        group = dig(item, "metadata", "name") or ""
+        group = str(dig(item, "metadata", "name") or "")
         for version in maps(item.get("versions")):
             if version.get("freshness") == "Stale":
                 served.broken[group] = "the API server cannot reach the service behind this API group"
                 continue
-            for entry in _watchable(version.get("resources")):
-                kind = dig(entry, "responseKind", "kind") or ""
-                resource = Resource(
-                    group=group,
-                    version=version["version"],
-                    plural=entry["resource"],
-                    kind=kind,
-                    namespaced=entry.get("scope") == "Namespaced",
-                    short_names=_short_names(entry, entry.get("singularResource"), kind),
-                )
-                served.resources.append(resource)
+            try:
+                served.resources += _aggregated_resources(group, version)
+            except Failure as failure:
+                served.note_broken(group, failure)
+
+
+def _aggregated_resources(group: str, version: dict[str, Any]) -> list[Resource]:
+    resources = []
+    for entry in _watchable(version.get("resources")):
+        kind = str(dig(entry, "responseKind", "kind") or "")
+        resource = Resource(
+            group=group,
+            version=_required(version, "version", str),
+            plural=_required(entry, "resource", str),
+            kind=kind,
+            namespaced=entry.get("scope") == "Namespaced",
+            short_names=_short_names(entry, entry.get("singularResource"), kind),
+        )
+        resources.append(resource)
+    return resources
 
 
 async def _ask_each_group(client: ApiClient, document: dict[str, Any], served: Served) -> None:
@@ -75,22 +93,25 @@ async def _ask_each_group(client: ApiClient, document: dict[str, Any], served: S
             async with slots:
                 return await _ask_group(client, group, version)
         except Failure as failure:
-            if not group:
-                raise
-            served.broken[group] = str(failure)
+            served.note_broken(group, failure)
             return []
 
-    for resources in await asyncio.gather(*(ask(group, version) for group, version in _group_versions(document))):
+    group_versions = _group_versions(document, served)
+    for resources in await asyncio.gather(*(ask(group, version) for group, version in group_versions)):
         served.resources.extend(resources)
 
 
-def _group_versions(document: dict[str, Any]) -> list[tuple[str, str]]:
+def _group_versions(document: dict[str, Any], served: Served) -> list[tuple[str, str]]:
     """Each group's versions, the preferred one first. The core group's name is empty."""
-    found = [("", version) for version in document.get("versions") or ()]
+    found = [("", version) for version in _texts(document, "versions")]
     for group in maps(document.get("groups")):
-        preferred = dig(group, "preferredVersion", "version")
-        others = [entry.get("version") for entry in maps(group.get("versions"))]
-        found += [(group["name"], version) for version in dict.fromkeys([preferred, *others]) if version]
+        try:
+            name = _required(group, "name", str)
+        except Failure as failure:
+            served.note_broken(UNNAMED_GROUP, failure)
+            continue
+        versions = (dig(entry, "version") for entry in [group.get("preferredVersion"), *maps(group.get("versions"))])
+        found += dict.fromkeys((name, str(version)) for version in versions if version)
     return found
 
 
@@ -102,20 +123,33 @@ async def _ask_group(client: ApiClient, group: str, version: str) -> list[Resour
             group=group,
             version=version,
             plural=entry["name"],
-            kind=entry["kind"],
-            namespaced=entry["namespaced"],
+            kind=_required(entry, "kind", str),
+            namespaced=_required(entry, "namespaced", bool),
             short_names=_short_names(entry, entry.get("singularName"), entry["kind"]),
         )
         for entry in _watchable(response.json().get("resources"))
-        if "/" not in entry["name"]  # a subresource
+        if "/" not in _required(entry, "name", str)  # a subresource
     ]
 
 
 def _watchable(entries: Any) -> Iterable[dict[str, Any]]:
-    return (entry for entry in maps(entries) if {"list", "watch"} <= set(entry.get("verbs") or ()))
+    return (entry for entry in maps(entries) if {"list", "watch"} <= set(_texts(entry, "verbs")))
 
 
-def _short_names(entry: dict[str, Any], singular: str | None, kind: str) -> tuple[str, ...]:
+def _short_names(entry: dict[str, Any], singular: object, kind: str) -> tuple[str, ...]:
     """The names for a resource that cannot be told from its kind."""
-    names = [*(entry.get("shortNames") or ()), singular]
-    return tuple(name for name in names if name and name != kind.lower())
+    names = [*_texts(entry, "shortNames"), singular]
+    return tuple(str(name) for name in names if name and name != kind.lower())
+
+
+def _required(entry: dict[str, Any], name: str, kind: type[T]) -> T:
+    """An aggregated API server writes its own entries, so any field may be missing or wrong."""
+    value = entry.get(name)
+    if not isinstance(value, kind):
+        raise Failure(f'an entry in its discovery has no valid "{name}"')
+    return value
+
+
+def _texts(entry: dict[str, Any], name: str) -> list[str]:
+    """A list that may be left out."""
+    return [str(item) for item in _required(entry, name, list)] if entry.get(name) else []
