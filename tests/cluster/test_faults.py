@@ -9,10 +9,10 @@ import pytest
 
 from kchurn.model.errors import CannotObserve
 from kchurn.model.settings import Login
-from kchurn.sources.cluster import clock, discovery, ticker
-from kchurn.sources.cluster.watch import baseline, liveness
+from kchurn.sources.cluster import client, clock, discovery, ticker
+from kchurn.sources.cluster.watch import baseline, liveness, states
 from tests.support import objects
-from tests.support.fault_proxy import FaultProxy, error_event, status
+from tests.support.fault_proxy import FaultProxy, Stall, error_event, status
 from tests.support.live import Command, Live, line, row
 from tests.support.objects import make
 from tests.support.waiting import until
@@ -94,6 +94,30 @@ def test_after_410_a_relist_counts_what_changed_meanwhile_once(rig):
     assert counts == {"c": (1, 0, 0), "d": (0, 0, 1), "e": (0, 1, 1)} and row(snapshot, "kube-root-ca.crt") is None
     assert row(snapshot, "c").writers[0].manager is None and "watch was down" in row(snapshot, "c").writers[0].reason
     assert (line(snapshot, "configmaps").gaps, snapshot.coverage.complete) == (1, False)
+
+
+@pytest.mark.parametrize(("stall", "reason"), [(Stall(), "no answer in time"), (Stall(503), "HTTP 503")])
+def test_a_watch_whose_answer_stalls_is_failing_and_is_tried_again(rig, monkeypatch, stall, reason):
+    rig.proxy.answer = lambda seen: stall if seen.is_watch else None
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "HEADERS_SECONDS", 5 if stall.status else 0.3)
+        patch.setattr(client, "REFUSAL_SECONDS", 0.1)
+        rig.live.reconnect()
+        rig.live.until(lambda seen: reason in (line(seen, "configmaps").reason or ""), seconds=15)
+        rig.write()
+        rig.proxy.answer = None
+    snapshot = rig.settled()
+    assert (row(snapshot, "c").updates, snapshot.coverage.complete) == (1, True)
+
+
+def test_a_silent_watch_gives_its_next_request_time_to_be_answered(rig, monkeypatch):
+    watch, *_ = rig.live.source.watches.counted()
+    interruptions = []
+    monkeypatch.setattr(watch, "interrupt", lambda: interruptions.append(None))
+    silent = watch.reader.heard + 10 * states.LONGEST_SILENCE_SECONDS
+    for seconds in (0, 1, client.HEADERS_SECONDS):
+        watch.check_silence(silent + seconds)
+    assert len(interruptions) == 1
 
 
 def test_410_on_a_continue_token_starts_the_list_again(plane, api, namespace, monkeypatch):

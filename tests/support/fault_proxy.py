@@ -37,6 +37,12 @@ def status(code, message="injected", body=None, **headers):
     return web.json_response({"kind": "Status", "code": code, "message": message}, status=code, headers=headers)
 
 
+class Stall(NamedTuple):
+    """An answer that stops for good: before its headers, or with a status before its body."""
+
+    status: int | None = None
+
+
 def error_event(code):
     return (
         json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": code, "message": "injected"}}).encode()
@@ -126,6 +132,10 @@ class FaultProxy:
             self._silenced.add(request.transport)
         await self._hang_if_silenced(request)
         if self.answer and (response := self.answer(seen)) is not None:
+            if isinstance(response, Stall):
+                if response.status:
+                    await web.StreamResponse(status=response.status).prepare(request)
+                await asyncio.Future()
             return response
         self.lists_in_flight += seen.is_list
         self.most_lists_in_flight = max(self.most_lists_in_flight, self.lists_in_flight)

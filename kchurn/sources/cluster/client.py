@@ -9,7 +9,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal, NamedTuple
 
 import aiohttp
@@ -30,6 +30,10 @@ from kchurn.sources.threads import in_daemon_thread
 USER_AGENT = f"kchurn/{__version__} ({sys.platform})"
 TIMEOUT_SECONDS = 60  # the API server's own limit for a request
 CONNECT_SECONDS = 10
+# For a watch, which has no limit as a whole. Even an idle one gets its headers at once, unless a busy server holds it
+# in a queue, which by default it does for 15 s at most.
+HEADERS_SECONDS = 60
+REFUSAL_SECONDS = 10  # for the body that gives a refusal's reason
 MAX_RESPONSE_BYTES = 1 << 30  # after decompression
 MAX_REFUSAL_BYTES = 1 << 16  # a Status is a few hundred
 MAX_REASON_CHARACTERS = 400  # an RBAC refusal fits
@@ -218,16 +222,18 @@ class ApiClient:
             sent["Authorization"] = credentials.authorization
         server = access.address if credentials.authorization else access.server  # which may hold a password
         self.requests += 1
-        response = await self._session(lane).get(
-            server + path,
-            params=params,
-            headers=[*sent.items(), *access.impersonation],
-            ssl=self._tls or True,
-            server_hostname=access.server_name if self._tls else None,
-            proxy=None if self._socks else access.proxy,
-            timeout=timeout,
-            allow_redirects=False,
-        )
+        headers_seconds = None if timeout.total else access.timeout_seconds or HEADERS_SECONDS
+        async with asyncio.timeout(headers_seconds):
+            response = await self._session(lane).get(
+                server + path,
+                params=params,
+                headers=[*sent.items(), *access.impersonation],
+                ssl=self._tls or True,
+                server_hostname=access.server_name if self._tls else None,
+                proxy=None if self._socks else access.proxy,
+                timeout=timeout,
+                allow_redirects=False,
+            )
         logged = {name: value for name, value in (params or {}).items() if name != "continue"}
         log.debug("GET %s %s: %s", path, logged, response.status)
         return response
@@ -276,7 +282,10 @@ async def logged_in(login: Login) -> AsyncIterator[ApiClient]:
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> Failure:
-    body = await response.content.read(MAX_REFUSAL_BYTES)
+    body = b""
+    with suppress(TimeoutError):  # the status alone says what to do next
+        async with asyncio.timeout(REFUSAL_SECONDS):
+            body = await response.content.read(MAX_REFUSAL_BYTES)
     try:
         said = dig(jsontext.decode(jsontext.ANY, body), "message")
     except DecodeError:

@@ -63,6 +63,7 @@ class Watch:
         self._must_check_history = False
         self._must_refresh_version = False
         self._malformed_at: str | None = None
+        self._dropped_as_silent = -math.inf  # when that last happened
         self._interruption: asyncio.Timeout | None = None
         self._window_end: asyncio.Future[WindowEnd] = asyncio.get_running_loop().create_future()
 
@@ -116,7 +117,9 @@ class Watch:
             return
         limit = max(SILENT_GAPS * self.reader.usual_gap_seconds, SHORTEST_SILENCE_SECONDS)
         limit = min(limit, LONGEST_SILENCE_SECONDS)
-        if now - self.reader.heard > limit:
+        # The request that follows a silence gets its full time, so that it is either answered or fails.
+        if now - max(self.reader.heard, self._dropped_as_silent) > limit:
+            self._dropped_as_silent = now
             self.reader.usual_gap_seconds = math.inf
             self._must_refresh_version = not self.read.ever_listed and limit == LONGEST_SILENCE_SECONDS
             self.interrupt()
