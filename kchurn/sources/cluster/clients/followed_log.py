@@ -1,7 +1,9 @@
 """Follows an audit log beside the watches. However late the log is, they never wait for it."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from datetime import datetime
 
 from msgspec import structs
@@ -17,12 +19,14 @@ from kchurn.sources.audit.rows import Rows
 from kchurn.sources.cluster.clients.growing_file import GrowingFile
 from kchurn.sources.cluster.clock import Clock
 from kchurn.sources.cluster.feed import Feed
+from kchurn.sources.file_names import shown_name
 from kchurn.sources.lines import LineTooLong, Splitter
 from kchurn.sources.selection import Chosen
-from kchurn.sources.threads import in_daemon_thread
+from kchurn.sources.threads import start_in_daemon_thread
 
 POLL_SECONDS = 0.25
 NOTICE_SECONDS = 5  # between checks of the lag, and between tries of a file that cannot be read
+CLOSING_SECONDS = 2  # to read what is left; less than a feed gets after Ctrl-C, so that its notice is still given
 REMEMBERED_REQUESTS = 10_000  # an exporter that sends a line twice does so within one batch
 
 
@@ -32,12 +36,15 @@ class FollowedLog(Feed):
     def __init__(self, path: str, chosen: Chosen, *, clock: Clock, emit: Sink, meet: Callable[[str], None]) -> None:
         """`meet` is told each user that is seen."""
         self._path = path
-        self._name = "The audit log on standard input" if path == "-" else f"The audit log {path}"
+        self._name = "The audit log on standard input" if path == "-" else f"The audit log {shown_name(path)}"
+        self._topic = f"{LOG_TOPIC} {shown_name(path)}"
         self._chosen = chosen
         self._clock = clock
         self._emit = emit
         self._meet = meet
         self._file: GrowingFile | None = None
+        self._reading: Future[bytes] | None = None  # a chunk that has been asked for and not yet taken
+        self._opened_late = False
         self._splitter = Splitter()
         self._rows = Rows(digest=None)
         self._given: Recent[tuple[str, datetime], bool] = Recent(REMEMBERED_REQUESTS)
@@ -49,10 +56,8 @@ class FollowedLog(Feed):
 
     async def window_opens(self) -> None:
         self._emit(RequestsLogged(self._clock.stamp()))  # from here on, writes are kept for it to name
-        try:
-            self._file = self._file or GrowingFile(self._path)
-        except OSError as error:
-            self._trouble = f"cannot be read: {error.strerror}"
+        self._opened_late = False
+        self._open()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -62,24 +67,64 @@ class FollowedLog(Feed):
                 self._report()
 
     async def window_closes(self) -> None:
-        if self._file and not self._file.is_pipe:
-            await self._read(self._file)
-            self._file.close()
+        if file := self._file:
+            try:
+                async with asyncio.timeout(CLOSING_SECONDS):
+                    await (self._empty_pipe(file) if file.is_pipe else self._read_to_end(file))
+            except TimeoutError:
+                self._trouble = "was not read to its end in time, so its last writers and requests are not named"
+            if not file.is_pipe:
+                file.close()
         self._report()
 
+    @property
+    def _is_of_one_cluster(self) -> bool:
+        return len(self._clusters) <= 1
+
+    def _open(self) -> None:
+        try:
+            self._file = self._file or GrowingFile(self._path)
+        except OSError as error:
+            self._trouble = f"cannot be read: {error.strerror}"
+
     async def _follow(self) -> None:
-        while self._file and len(self._clusters) <= 1:
-            if await self._read(self._file):
-                continue
-            if self._file.is_pipe:
-                self._trouble = self._trouble or "has ended"
+        while not self._file:
+            await asyncio.sleep(NOTICE_SECONDS)
+            if not self._file:  # counting may have started again, which opens it too
+                self._open()
+                self._opened_late = True
+        while self._is_of_one_cluster:
+            await self._read_to_end(self._file)
+            if self._file.is_pipe and not self._trouble:
+                self._trouble = "has ended"
                 return
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(NOTICE_SECONDS if self._trouble else POLL_SECONDS)
+
+    async def _read_to_end(self, file: GrowingFile) -> None:
+        while self._is_of_one_cluster and await self._read(file):
+            pass
+
+    async def _empty_pipe(self, pipe: GrowingFile) -> None:
+        """A pipe shows no end while it is open, so this stops when it goes quiet or has passed the window's end."""
+        window_end = self._clock.now()
+        with contextlib.suppress(TimeoutError):
+            while not self._trouble and (self._latest or 0) <= window_end:
+                async with asyncio.timeout(POLL_SECONDS):
+                    if not await self._read(pipe):
+                        return
+
+    async def _next_chunk(self, file: GrowingFile) -> bytes:
+        """A read goes on in its thread if this is cancelled, so the next call takes that read's chunk."""
+        reading = self._reading = self._reading or start_in_daemon_thread(file.read)
+        with contextlib.suppress(OSError):  # `result` raises it again
+            await asyncio.wrap_future(reading)
+        self._reading = None
+        return reading.result()
 
     async def _read(self, file: GrowingFile) -> bool:
         """Reads one chunk, and says whether there was one."""
         try:
-            chunk = await in_daemon_thread(file.read)
+            chunk = await self._next_chunk(file)
             lines = self._splitter.feed(chunk)
         except OSError as error:
             self._trouble = f"cannot be read: {error.strerror}"
@@ -88,10 +133,9 @@ class FollowedLog(Feed):
             self._splitter = Splitter()
             self._unreadable += 1
             return True
-        if chunk:
-            self._trouble = None
+        self._trouble = None
         requests = tuple(request for line in lines for request in self._requests(line))
-        if len(self._clusters) > 1:
+        if not self._is_of_one_cluster:
             self._trouble = "holds several clusters, so it is not used: filter it by cluster"
         elif lines:
             self._emit(RequestsLogged(self._clock.stamp(), requests, self._latest))
@@ -117,13 +161,15 @@ class FollowedLog(Feed):
 
     def _report(self) -> None:
         state = self._trouble or self._lag()
+        if not state and self._opened_late:
+            state = "was opened late, so the first writers and requests are not named"
         impact = Impact.LIMITED if state else Impact.DETAIL
         text = f"{self._name} {state or UP_TO_DATE}."
         if self._unreadable:
             text += f" It had {count(self._unreadable, 'line')} that could not be read."
         if text != self._said:
             self._said = text
-            self._emit(Notice(self._clock.stamp(), f"{LOG_TOPIC} {self._path}", text, impact))
+            self._emit(Notice(self._clock.stamp(), self._topic, text, impact))
 
     def _lag(self) -> str | None:
         if self._latest is None:
