@@ -24,6 +24,9 @@ SLICES = "endpointslices.discovery.k8s.io"
 JOBS = ("jobs.batch", "cronjobs.batch")
 ROUTING = (SERVICES, ENDPOINTS, SLICES)
 
+# These hold a connection open, and store nothing.
+STREAMING_SUBRESOURCES = frozenset({"attach", "exec", "log", "portforward", "proxy"})
+
 # Second names of one store: watching both would count each write twice.
 ALIASES = {
     "events.events.k8s.io": EVENTS,
@@ -98,6 +101,11 @@ class ObjectKey(Struct, frozen=True, gc=False, cache_hash=True):
 
 def resource_name(plural: str, group: str | None) -> str:
     return f"{plural}.{group}" if group else plural
+
+
+def unaliased(resource: str) -> str:
+    """The name that kchurn uses for a resource, which may have two."""
+    return ALIASES.get(resource, resource)
 
 
 def store_behind(resource: str) -> str | None:

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert
 
+from kchurn.model.resources import STREAMING_SUBRESOURCES
 from kchurn.sources.audit.fields import Fields, prefix_before
-from kchurn.sources.audit.native import CREATED, LONG_RUNNING
+from kchurn.sources.audit.native import CREATED
 
 OK = 200
 SERVER_ERROR = 500
@@ -147,7 +148,7 @@ def restore(entry: Entry) -> dict[str, Any] | None:
     reference = reference_at(path or "")
     if reference:
         reference["resourceVersion"] = sent.metadata.resource_version or None
-    is_long_running = verb == "watch" or reference.get("subresource") in LONG_RUNNING
+    is_long_running = verb == "watch" or reference.get("subresource") in STREAMING_SUBRESOURCES
     if is_long_running and entry.operation.last and not entry.operation.first:
         return None  # its start is an entry of its own, with another time
 

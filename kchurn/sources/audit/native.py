@@ -20,7 +20,6 @@ FIRST_STAGE = "RequestReceived"
 # How many stages may still follow. Any other stage is the last.
 STAGES_LEFT: dict[str | None, int] = {FIRST_STAGE: 2, "ResponseStarted": 1}
 WRITE_VERBS = frozenset({"create", "update", "patch", "delete", "deletecollection"})
-LONG_RUNNING = frozenset({"exec", "attach", "portforward", "proxy", "log"})  # subresources
 
 _RESOURCE_PATH = re.compile(r"/(api|apis/[^/?]+)/[^/?]+/[^/?]")
 
@@ -73,7 +72,7 @@ class AuditEvent(Struct, gc=False, rename="camel", kw_only=True):
 class Unreadable(NamedTuple):
     """What should have been an audit event."""
 
-    reason: str  # completes "3 lines with ..."
+    reason: str  # completes "3 events with ..."
     id: str | None = None
 
 

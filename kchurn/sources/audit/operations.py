@@ -6,8 +6,8 @@ from urllib.parse import parse_qs
 from msgspec import Struct
 
 from kchurn.model.changes import Action
-from kchurn.model.resources import ALIASES, is_review, resource_name
-from kchurn.sources.audit.native import CREATED, FIRST_FAILURE, LONG_RUNNING
+from kchurn.model.resources import STREAMING_SUBRESOURCES, is_review, resource_name, unaliased
+from kchurn.sources.audit.native import CREATED, FIRST_FAILURE
 
 READ_VERBS = frozenset({"get", "list", "watch"})
 
@@ -40,8 +40,7 @@ class Operation(Struct, frozen=True, array_like=True, gc=False, cache_hash=True)
 
 def operation_of(asked: Asked) -> Operation:
     verb, plural, group, subresource, lacks_namespace, code, query, user_agent = asked
-    name = resource_name(plural, group)
-    resource = ALIASES.get(name, name)
+    resource = unaliased(resource_name(plural, group))
     subresource = subresource or None
     parameters = _parameters(query)
     return Operation(
@@ -53,7 +52,7 @@ def operation_of(asked: Asked) -> Operation:
         action=None if "dryRun" in parameters else _action(verb, resource, subresource, code),
         namespaced=not lacks_namespace and resource != "namespaces",
         continued=verb in READ_VERBS and "continue" in parameters,
-        long_running=verb == "watch" or subresource in LONG_RUNNING,
+        long_running=verb == "watch" or subresource in STREAMING_SUBRESOURCES,
     )
 
 
@@ -75,7 +74,7 @@ def _parameters(query: str) -> dict[str, str]:
 
 def _action(verb: str, resource: str, subresource: str | None, code: int | None) -> Action | None:
     """What the request did to one stored object, if anything."""
-    if not code or code >= FIRST_FAILURE or subresource in LONG_RUNNING or is_review(resource):
+    if not code or code >= FIRST_FAILURE or subresource in STREAMING_SUBRESOURCES or is_review(resource):
         return None
     if verb in ("update", "patch"):
         return "create" if code == CREATED else "update"

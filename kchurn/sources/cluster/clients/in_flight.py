@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from kchurn.model.resources import ALIASES, resource_name
+from kchurn.model.resources import resource_name, unaliased
 
 PATH = "/debug/api_priority_and_fairness/dump_requests"
 
@@ -64,7 +64,7 @@ def _request(row: dict[str, str]) -> InFlight:
         arrived=row["ArriveTime"],
         user=row["UserName"],
         verb=row["Verb"],
-        resource=ALIASES.get(resource, resource),
+        resource=unaliased(resource),
         subresource=row["SubResource"].strip() or None,
         namespace=None if resource == "namespaces" else row["Namespace"] or None,
         name=row["Name"] or None,

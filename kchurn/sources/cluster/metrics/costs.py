@@ -1,10 +1,11 @@
 """Reads what requests cost from the API server's /metrics: time, bytes, and priority and fairness."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from kchurn.model.events import Impact, Notice
-from kchurn.model.resources import ALIASES, resource_name
+from kchurn.model.resources import STREAMING_SUBRESOURCES, resource_name, unaliased
 from kchurn.model.server_costs import (
     LARGE_LIST_BYTES,
     SLOW_LIST_SECONDS,
@@ -17,12 +18,11 @@ from kchurn.model.server_costs import (
 )
 from kchurn.model.wording import listing
 from kchurn.sources.cluster.discovery import Served
+from kchurn.sources.cluster.metrics.series import SIZED_EVENTS, WATCH_BYTES, is_usable
 
 _SECONDS = "apiserver_request_duration_seconds_sum"
 _BYTES = "apiserver_response_sizes_sum"
 _BYTES_BUCKET = "apiserver_response_sizes_bucket"
-_WATCH_BYTES = "apiserver_watch_events_sizes_sum"
-_SIZED_EVENTS = "apiserver_watch_events_sizes_count"
 # Unlike _SECONDS, these leave out the wait for a seat, so a list that only queued is not slow.
 _WORK_SECONDS = "apiserver_request_sli_duration_seconds_sum"
 _WORK_BUCKET = "apiserver_request_sli_duration_seconds_bucket"
@@ -36,23 +36,28 @@ _EXECUTED = "apiserver_flowcontrol_request_execution_seconds_sum"
 
 _LISTED = (_READ_FROM_ETCD, _SENT_FROM_ETCD, _SENT_FROM_CACHE)  # in the order of Listed's fields
 _FLOWS = (_DISPATCHED, _REJECTED, _QUEUED, _EXECUTED)  # in the order of Flow's
-_WHOLE = (_SECONDS, _BYTES, _WATCH_BYTES, _SIZED_EVENTS, *_LISTED, *_FLOWS)
+_WHOLE = (_SECONDS, _BYTES, WATCH_BYTES, SIZED_EVENTS, *_LISTED, *_FLOWS)
 NAMES = frozenset({*_WHOLE, _WORK_SECONDS, _WORK_BUCKET, _BYTES_BUCKET})
 
 _SLOW_BOUNDS = (SLOW_LIST_SECONDS, 0.4, 1, 3, 10)  # enough to bound the slow lists' time within a factor of three
 _ALL = float("inf")
 
+
+def _list_buckets(series: str, *bounds: float) -> str:
+    """A pattern for the lists' buckets with these bounds, spelt as the server does, and for the one that holds all."""
+    spellings = "|".join(re.escape(f"{bound:g}") for bound in bounds)
+    return series + rf'\{{[^}}\n]*verb="LIST"[^}}\n]*le="(?:{spellings}|\+Inf)"\}}'
+
+
 # Patterns for what precedes a line's value. Buckets are most of a scrape, so only a few of the lists' are kept.
 LINES = (
     *_WHOLE,
     _WORK_SECONDS + r'\{[^}\n]*verb="LIST"[^}\n]*\}',
-    _WORK_BUCKET + r'\{[^}\n]*verb="LIST"[^}\n]*le="(?:0\.2|0\.4|1|3|10|\+Inf)"\}',
-    _BYTES_BUCKET + r'\{[^}\n]*verb="LIST"[^}\n]*le="(?:1e\+07|\+Inf)"\}',
+    _list_buckets(_WORK_BUCKET, *_SLOW_BOUNDS),
+    _list_buckets(_BYTES_BUCKET, LARGE_LIST_BYTES),
 )
 
-_LARGEST_VALUE = 1e18
 _LONG_RUNNING = ("watch", "connect")
-_NOT_COUNTED = ("log", "exec", "attach", "portforward", "proxy")  # subresources that stream
 _ETCD_PREFIXES = {
     "minions": "nodes",
     "controllers": "replicationcontrollers",
@@ -65,7 +70,7 @@ _ETCD_PREFIXES = {
 _MEASURES: dict[Measure, tuple[str, str]] = {
     "time": (_SECONDS, "server time"),
     "sizes": (_BYTES, "response sizes"),
-    "watch sizes": (_WATCH_BYTES, "watch traffic"),
+    "watch sizes": (WATCH_BYTES, "watch traffic"),
     "flow control": (_DISPATCHED, "throttling"),
 }
 
@@ -86,18 +91,18 @@ class CostReader:
         self._flows: defaultdict[tuple[str, str], _Sums] = defaultdict(_no_sums)
 
     def add(self, name: str, labels: Mapping[str, str], value: float, *, resource: str, verb: str) -> None:
-        if not 0 <= value < _LARGEST_VALUE:
+        if not is_usable(value):
             return
         self._seen.add(name)
         if name in _FLOWS:
             self._flows[labels.get("priority_level", ""), labels.get("flow_schema", "")][name] += value
         elif name in _LISTED:
             self._listed[resource or self._stored_under(labels.get("resource_prefix", ""))][name] += value
-        elif not resource[:1].isalpha() or labels.get("dry_run") or labels.get("subresource") in _NOT_COUNTED:
+        elif not resource[:1].isalpha() or labels.get("dry_run") or labels.get("subresource") in STREAMING_SUBRESOURCES:
             return
-        elif name == _WATCH_BYTES:
+        elif name == WATCH_BYTES:
             self._requests[resource, "watch"] += Spent(sent_bytes=value)
-        elif name == _SIZED_EVENTS:
+        elif name == SIZED_EVENTS:
             self._sized_events[resource] += int(value)
         elif verb not in _LONG_RUNNING:
             self._add_request(name, labels, value, resource=resource, verb=verb)
@@ -117,7 +122,7 @@ class CostReader:
         path = prefix.strip("/")
         group, _, plural = path.rpartition("/")
         name = _ETCD_PREFIXES.get(path) or self._by_plural.get(path) or resource_name(plural, group)
-        return ALIASES.get(name, name)
+        return unaliased(name)
 
     def costs(self, own: Mapping[tuple[str, str], Spent]) -> ServerCosts:
         listed = {resource: Listed(*(sums[name] for name in _LISTED)) for resource, sums in self._listed.items()}

@@ -6,28 +6,25 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from kchurn.model.events import MetricsSample
-from kchurn.model.resources import ALIASES, EVENTS, plural_of, resource_name
+from kchurn.model.resources import EVENTS, STREAMING_SUBRESOURCES, plural_of, resource_name, unaliased
 from kchurn.model.server_costs import Spent
 from kchurn.sources.cluster.discovery import Served
 from kchurn.sources.cluster.metrics import costs, storage
+from kchurn.sources.cluster.metrics.series import ETCD_REQUESTS, REQUESTS, is_usable
 
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
 
-_REQUESTS = "apiserver_request_total"
 _WATCHERS = "apiserver_longrunning_requests"
 _WATCH_EVENTS = "apiserver_watch_events_total"
-_ETCD_REQUESTS = "etcd_request_duration_seconds_count"
 _ETCD_EVENTS = "apiserver_storage_events_received_total"  # every write, whichever API server took it
 _OBJECTS = "apiserver_resource_objects"
 _OBJECTS_BEFORE_1_34 = "apiserver_storage_objects"
 _START = "process_start_time_seconds"
 
-_NAMES = (_REQUESTS, _WATCHERS, _WATCH_EVENTS, _ETCD_REQUESTS, _ETCD_EVENTS, _OBJECTS, _OBJECTS_BEFORE_1_34, _START)
+_NAMES = (REQUESTS, _WATCHERS, _WATCH_EVENTS, ETCD_REQUESTS, _ETCD_EVENTS, _OBJECTS, _OBJECTS_BEFORE_1_34, _START)
 _NEEDED = re.compile(rf"\n(?:{'|'.join((*_NAMES, *costs.LINES, *storage.NAMES))})[{{ ].*".encode())
 _VERBS = {"PUT": "update", "POST": "create"}  # to the words of RBAC and audit logs
-_NOT_STORAGE = ("log", "exec", "attach", "portforward", "proxy")
-_LARGEST_COUNT = 1e18  # a recording holds 64-bit integers
 _LONGEST_LINE_BYTES = 1 << 16  # a series' line is a few hundred
 
 RequestKind = tuple[str, str, int]  # resource, verb, code
@@ -75,12 +72,12 @@ def parse(
             start = sample.value
         elif sample.name in costs.NAMES:
             cost_reader.add(sample.name, labels, sample.value, resource=resource, verb=_verb(labels))
-        elif not resource[:1].isalpha() or not 0 <= sample.value < _LARGEST_COUNT:
+        elif not resource[:1].isalpha() or not is_usable(sample.value):
             continue
-        elif sample.name == _REQUESTS:
-            if not labels.get("dry_run") and labels.get("subresource") not in _NOT_STORAGE:
+        elif sample.name == REQUESTS:
+            if not labels.get("dry_run") and labels.get("subresource") not in STREAMING_SUBRESOURCES:
                 requests[_request_kind(resource, labels)] += int(sample.value)
-        elif sample.name == _ETCD_REQUESTS:
+        elif sample.name == ETCD_REQUESTS:
             etcd[labels.get("operation", "")][resource] += int(sample.value)
         elif sample.name != _WATCHERS or labels.get("verb") == "WATCH":
             series[sample.name][resource] += int(sample.value)
@@ -128,7 +125,7 @@ def _resource(labels: Mapping[str, str], by_kind: Mapping[tuple[str, str], str])
         name = by_kind.get((group, labels["kind"])) or resource_name(plural_of(labels["kind"]), group)
     else:
         name = resource_name(labels.get("resource") or labels.get("type", ""), group)
-    return ALIASES.get(name, name)
+    return unaliased(name)
 
 
 def _request_kind(resource: str, labels: Mapping[str, str]) -> RequestKind:

@@ -13,8 +13,8 @@ from kchurn.sources.cluster.clock import Clock
 from kchurn.sources.cluster.discovery import Served
 from kchurn.sources.cluster.feed import Feed
 from kchurn.sources.cluster.metrics import costs
+from kchurn.sources.cluster.metrics.close_look import CLOSE_LOOK_EVERY_SECONDS, CloseLook
 from kchurn.sources.cluster.metrics.parser import NeededLines, parse
-from kchurn.sources.cluster.metrics.storage import CLOSE_LOOK_EVERY_SECONDS, CloseLook
 
 EVERY_SECONDS = 30  # as Prometheus commonly does
 SLOWNESS_FACTOR = 30  # a scrape that takes 4 s is followed by 2 minutes' rest

@@ -1,36 +1,25 @@
-"""The series of /metrics that tell of etcd's database, and when they are worth an extra scrape."""
+"""The series of /metrics that tell of etcd's database."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from http import HTTPStatus
 
 from kchurn.model.storage import StorageSample, WriteCounters
+from kchurn.sources.cluster.metrics.series import ETCD_REQUESTS, REQUESTS, SIZED_EVENTS, WATCH_BYTES, is_usable
 
 _SIZE = "apiserver_storage_size_bytes"
 _ESTIMATE = "apiserver_resource_size_estimate_bytes"
 _ETCD_ERRORS = "etcd_request_errors_total"
-_ETCD_REQUESTS = "etcd_request_duration_seconds_count"
-_REQUESTS = "apiserver_request_total"
 _COUNTERS = {
     "apiserver_request_body_size_bytes_count": "bodies",
     "apiserver_request_body_size_bytes_sum": "body_bytes",
-    "apiserver_watch_events_sizes_count": "watch_events",
-    "apiserver_watch_events_sizes_sum": "watch_event_bytes",
+    SIZED_EVENTS: "watch_events",
+    WATCH_BYTES: "watch_event_bytes",
 }
 NAMES = (_SIZE, _ESTIMATE, _ETCD_ERRORS, *_COUNTERS)  # beside those that the parser keeps anyway
 
 _WRITING_VERBS = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 _WHOLE_OR_PATCH = ("create", "update", "patch")  # a delete's body holds only its options
-_LARGEST_VALUE = 1e18  # a recording holds 64-bit integers
-
-# Scrapes that are 30 s apart cannot tell a leak from a short import that straddles one of them.
-CLOSE_LOOK_EVERY_SECONDS = 10
-CLOSE_LOOK_SECONDS = 90  # after which the usual scrapes are enough to show a trend
-CLOSE_LOOKS_APART_SECONDS = 600  # so a file that grows by fits and starts is not always scraped so often
-SECOND_LOOK_SECONDS = 30  # a slow server is scraped less often, but two sizes are needed to see growth
-CLOSE_LOOK_SLOWNESS_FACTOR = 3  # a scrape that takes 4 s is followed by 12 s of rest
-NOTABLE_BYTES_PER_SECOND = 1_000_000 / 60  # slower growth takes more than a minute to give a forecast
 
 
 class StorageSeries:
@@ -45,16 +34,16 @@ class StorageSeries:
         self._failed_writes = 0
 
     def add(self, name: str, labels: Mapping[str, str], value: float, *, resource: str) -> None:
-        if not 0 <= value < _LARGEST_VALUE:
+        if not is_usable(value):
             return
         amount = int(value)
         if name == _SIZE:
             self._sizes[labels.get("storage_cluster_id") or labels.get("cluster", "")] = amount
         elif name == _ESTIMATE:
             self._estimates[resource] = amount
-        elif name == _REQUESTS:
+        elif name == REQUESTS:
             self._add_requests(resource, labels, amount)
-        elif name == _ETCD_REQUESTS:
+        elif name == ETCD_REQUESTS:
             self._add_etcd_requests(resource, labels.get("operation"), amount)
         elif name == _ETCD_ERRORS:
             self._add_etcd_errors(resource, labels.get("operation"), amount)
@@ -101,34 +90,3 @@ class StorageSeries:
     def _watched(self) -> set[str]:
         """What is written through another API server still shows its size in this one's watch events."""
         return {resource for resource, counters in self._counters.items() if counters["watch_events"]}
-
-
-class CloseLook:
-    """Asks for extra scrapes for a while, once the database is seen to grow."""
-
-    def __init__(self) -> None:
-        self._time = 0.0
-        self._size_bytes: int | None = None
-        self._began = -math.inf
-        self._has_compared = False
-
-    def see(self, time: float, size_bytes: int | None) -> None:
-        seconds = time - self._time
-        if size_bytes and self._size_bytes:
-            if seconds < CLOSE_LOOK_EVERY_SECONDS / 2:
-                return  # too soon to show growth
-            self._has_compared = True
-            is_growing = size_bytes - self._size_bytes >= NOTABLE_BYTES_PER_SECOND * seconds
-            if is_growing and time - self._began >= CLOSE_LOOKS_APART_SECONDS:
-                self._began = time
-        self._time = time
-        self._size_bytes = size_bytes
-
-    def due(self, now: float, *, scrape_seconds: float) -> float:
-        """When an extra scrape is wanted, which may be never."""
-        least_rest_seconds = CLOSE_LOOK_SLOWNESS_FACTOR * scrape_seconds
-        if self._size_bytes and not self._has_compared:
-            return now + max(SECOND_LOOK_SECONDS - scrape_seconds, least_rest_seconds)
-        if now - self._began > CLOSE_LOOK_SECONDS:
-            return math.inf
-        return now + max(CLOSE_LOOK_EVERY_SECONDS - scrape_seconds, least_rest_seconds)
