@@ -27,7 +27,7 @@ def joined(events):
     requests = LoggedRequests(None)
     requests.add([found_in(event) for event in events], 0)
     requests.finish()
-    return list(requests)
+    return [one for batch in requests.batches() for one in batch]
 
 
 @pytest.mark.parametrize(

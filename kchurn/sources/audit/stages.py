@@ -25,7 +25,7 @@ _Identity = tuple[float, str, str, str]  # what the stages of one request share
 
 
 class LoggedRequests:
-    """Takes events in any order. After `finish`, it says what they cover, and can be iterated again and again."""
+    """Takes events in any order. After `finish`, it says what they cover, and gives `batches` as often as asked."""
 
     def __init__(self, digest: Digester | None) -> None:
         self.start = math.inf
@@ -52,9 +52,6 @@ class LoggedRequests:
 
     def finish(self) -> None:
         self._end_run(last=True)
-
-    def __iter__(self) -> Iterator[Request]:
-        return chain.from_iterable(self.batches())
 
     def batches(self) -> Iterator[list[Request]]:
         """The requests, some hundreds at a time."""

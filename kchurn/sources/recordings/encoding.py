@@ -54,8 +54,8 @@ class _Carrier(Struct, tag_field="event", tag="notice"):
     carries: Raw
 
 
-def new_stream(level: int = LEVEL) -> "zstandard.ZstdCompressionObj":
-    return zstandard.ZstdCompressor(level=level, write_checksum=True).compressobj()
+def new_stream() -> "zstandard.ZstdCompressionObj":
+    return zstandard.ZstdCompressor(level=LEVEL, write_checksum=True).compressobj()
 
 
 def header_line(version: int, segment: Segment | None = None) -> bytes:

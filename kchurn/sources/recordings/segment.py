@@ -20,8 +20,9 @@ STATE_SLICE_EVENTS = 100  # about 10 ms, after which the watches get their turn
 STATES_IN_ROOM = 3
 SEGMENTS_IN_ROOM = 8  # so deleting the oldest loses an eighth of the history at most, unless the state is larger
 FLUSHES_IN_ROOM = 32  # what waits in the compressor has no size yet, so it must be a small share
-# A jump reads from the start of a segment, at 25 µs an event. The state then takes a fifth of the folder at most.
+# A jump in a replay reads a segment from its start, at 25 µs an event, so a segment ends after this many events.
 FULL_EVENTS = 10_000
+# In a large cluster it goes on for longer, so that the state that every segment repeats is a fifth of it at most.
 FULL_EVENTS_AN_OBJECT = 4
 
 

@@ -9,7 +9,7 @@ import zstandard
 
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.events import Ended, Event, Impact, Notice, Ready, Tick
-from kchurn.sources.recordings.encoding import LEVEL, event_line, header_line, new_stream
+from kchurn.sources.recordings.encoding import event_line, header_line, new_stream
 from kchurn.sources.recordings.header import FIRST_VERSION
 
 ENDING_BYTES = 400  # kept free under --max-size: a notice, the last event and the frame's end take about 300
@@ -22,9 +22,7 @@ class Recorder:
     At the first event that would not fit in `max_bytes` it ends the recording, sets `full`, and takes no more.
     """
 
-    def __init__(
-        self, path: str, *, force: bool, max_bytes: int | None, version: int = FIRST_VERSION, level: int = LEVEL
-    ) -> None:
+    def __init__(self, path: str, *, force: bool, max_bytes: int | None, version: int = FIRST_VERSION) -> None:
         _check_path(path, force=force)
         self.path = Path(path)
         self.force = force
@@ -32,9 +30,9 @@ class Recorder:
         self.max_bytes = max_bytes
         self.size_bytes = 0
         self.full = False
-        self._stream = new_stream(level)
+        self._stream = new_stream()
         # A compressor cannot take a line back. This twin is given the same input, and tries each doubtful line first.
-        self._trial = None if max_bytes is None else new_stream(level)
+        self._trial = None if max_bytes is None else new_stream()
         self._unflushed_bytes = 0
         self._descriptor: int | None = None
         self._last_time = 0.0

@@ -15,7 +15,9 @@ class Backoff:
     def __init__(self) -> None:
         self.failures = 0  # in a row, at one version
         self._failed_at_version = ""
-        self._allowed: float | None = None  # when it last worked, or since then failed for another reason
+        # When the grace for a 403 began: at the last success, or at a later failure that was no 403.
+        # None until the watch has worked once, so that a first 403 is final.
+        self._allowed: float | None = None
 
     def note_allowed(self, now: float) -> None:
         self._allowed = now
