@@ -12,8 +12,6 @@ from kchurn.evidence.object_history import WRITES_A_SHAPE, ObjectHistory, Stored
 from kchurn.findings.field_groups import FieldGroup, ObjectWrites, UnexplainedWrites, read_object
 from kchurn.findings.result import Clue, Result
 from kchurn.findings.rule import Rule
-from kchurn.findings.rules.fields import hot_object
-from kchurn.findings.rules.lifecycle import recreate_loop
 from kchurn.findings.store import Filed, ResultStore
 from kchurn.model.paths import Path, is_under
 
@@ -27,6 +25,8 @@ class Checker:
         self._rules: defaultdict[type, list[Rule[Any]]] = defaultdict(list)
         for rule in rules:
             self._rules[rule.looks_at].append(rule)
+        on_objects = (*self._rules[ObjectWrites], *self._rules[UnexplainedWrites])
+        self._apply_without_fields = [rule.applies_without_fields for rule in on_objects]
 
     def check(self, evidence: Evidence, subject: object) -> None:
         found = self._results(evidence, subject)
@@ -38,7 +38,7 @@ class Checker:
         """First the object as a whole, then each group of fields that is left, and last any writes that remain."""
         if evidence.mirror_source(history.key):
             return  # its source explains it
-        if _tells_nothing(evidence, history):
+        if self._tells_nothing(evidence, history):
             self._store.note_activity(history.key, None)
             return
         whole = read_object(evidence, history)
@@ -59,6 +59,12 @@ class Checker:
         self._store.file(found)
         self._store.note_activity(history.key, whole.activity)
 
+    def _tells_nothing(self, evidence: Evidence, history: ObjectHistory) -> bool:
+        """Whether none of an object's fields is known, and no rule could say anything without them."""
+        if history.held_paths:
+            return False
+        return not any(applies is None or applies(evidence, history) for applies in self._apply_without_fields)
+
     def _results(self, evidence: Evidence, subject: object) -> list[Filed]:
         found: list[Filed] = []
         for rule in self._rules[type(subject)]:
@@ -73,13 +79,6 @@ class Checker:
                     "Please report this."
                 )
         return found
-
-
-def _tells_nothing(evidence: Evidence, history: ObjectHistory) -> bool:
-    """With no field known, as in most logs, an object can only be re-created or hot. Unpacking its writes is dear."""
-    if history.held_paths or recreate_loop.may_apply(evidence, history):
-        return False
-    return not hot_object.may_apply(history)
 
 
 def _most_telling(candidates: Sequence[Filed]) -> list[Filed]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from kchurn.evidence.evidence import Evidence
+from kchurn.evidence.object_history import ObjectHistory
 from kchurn.findings.result import Result
 from kchurn.model.changes import Change
 
@@ -27,8 +28,14 @@ class Rule(Generic[Subject]):
     looks_at: type[Subject]
     check: Callable[[Evidence, Subject], Result | Iterable[Result] | None]
 
-    # An object is looked at from its third write, and only for writes whose fields are known. This asks for others.
+    # An object is looked at from its third write: after a create, a delete, or an update whose fields are known.
+    # This asks for a look after other writes too.
     alerted_by: Callable[[Change], bool] | None = None
+
+    # For a rule on ObjectWrites or UnexplainedWrites: whether it may have a result for an object of which no field is
+    # known, as in most logs. Unpacking writes is dear, so such an object is passed over if all these rules say no.
+    # Leaving it out means yes, and slows the reading of logs. A rule that reads fields gives `never`.
+    applies_without_fields: Callable[[Evidence, ObjectHistory], bool] | None = None
 
     # Its results are folded into the finding whose churn they only echo, such as a fight over their owner's spec.
     can_follow: bool = False
@@ -47,3 +54,7 @@ class Rule(Generic[Subject]):
 
 
 Rules = Sequence[Rule[Any]]
+
+
+def never(_evidence: Evidence, _history: ObjectHistory) -> bool:
+    return False

@@ -98,7 +98,7 @@ def test_batches_give_the_report_and_the_changes_that_single_requests_do(tmp_pat
         report, changes = report_and_changes(settings)
 
     monkeypatch.setattr(log, "with_ticks", one_by_one)
-    monkeypatch.setattr(checker, "_tells_nothing", lambda evidence, history: False)
+    monkeypatch.setattr(checker.Checker, "_tells_nothing", lambda self, evidence, history: False)
     monkeypatch.setattr(copies.Copies, "_are_new", lambda self, by_id: False)
     assert (report, changes) == report_and_changes(settings)
     assert report.findings and changes

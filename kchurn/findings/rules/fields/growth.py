@@ -10,7 +10,7 @@ from kchurn.evidence.object_history import StoredWrite
 from kchurn.findings import cost, naming, rhythm
 from kchurn.findings.field_groups import ObjectWrites
 from kchurn.findings.result import Result
-from kchurn.findings.rule import Rule, Rules
+from kchurn.findings.rule import Rule, Rules, never
 from kchurn.kube.documents import Document
 from kchurn.model.findings import Progress
 from kchurn.model.paths import Path
@@ -148,4 +148,4 @@ def _growing_field(growing: Sequence[StoredWrite]) -> Path:
     return max(usual, key=len, default=())
 
 
-RULES: Rules = [Rule(pattern="growth", looks_at=ObjectWrites, check=check)]
+RULES: Rules = [Rule(pattern="growth", looks_at=ObjectWrites, check=check, applies_without_fields=never)]

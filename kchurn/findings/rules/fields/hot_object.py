@@ -33,7 +33,7 @@ _UNSEEN = "What changes was not seen. To see it, watch this object on the cluste
 _WORK = "This is work, but costly. Have the writer report less often, or store less."
 
 
-def may_apply(history: ObjectHistory) -> bool:
+def _may_apply(_: Evidence, history: ObjectHistory) -> bool:
     """Whether there are enough writes, in a long enough run, for `check` to look at them."""
     if history.last - history.run_start < SUSTAINED_SECONDS:
         return False
@@ -135,5 +135,12 @@ def _is_fast_and_unseen(change: Change) -> bool:
 
 
 RULES: Rules = [
-    Rule(pattern="hot-object", looks_at=UnexplainedWrites, check=check, alerted_by=_is_fast_and_unseen, can_follow=True)
+    Rule(
+        pattern="hot-object",
+        looks_at=UnexplainedWrites,
+        check=check,
+        alerted_by=_is_fast_and_unseen,
+        applies_without_fields=_may_apply,
+        can_follow=True,
+    )
 ]

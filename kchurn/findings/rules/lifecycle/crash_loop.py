@@ -6,7 +6,7 @@ from kchurn.evidence.evidence import Evidence
 from kchurn.findings import cost, naming, rhythm
 from kchurn.findings.field_groups import ObjectWrites
 from kchurn.findings.result import Result, SetsOff
-from kchurn.findings.rule import Rule, Rules
+from kchurn.findings.rule import Rule, Rules, never
 from kchurn.kube.documents import dig, maps
 from kchurn.model.changes import Change
 from kchurn.model.paths import Path
@@ -148,6 +148,7 @@ RULES: Rules = [
         looks_at=ObjectWrites,
         check=check,
         alerted_by=_tells_of_a_restart,
+        applies_without_fields=never,
         formerly=("flap", "volatile-text"),
     )
 ]

@@ -38,7 +38,7 @@ _NEW_EACH_PASS = (
 _WHAT_DECIDES = "If each of them stands for a separate piece of work, nothing is wrong. If not: "
 
 
-def may_apply(evidence: Evidence, history: ObjectHistory) -> bool:
+def _may_apply(evidence: Evidence, history: ObjectHistory) -> bool:
     """Whether one name has been created often enough for `check_name` to look at its writes."""
     return sum(event.created for event in evidence.lifecycles.last_of_name(history.key)) >= RECREATIONS
 
@@ -105,7 +105,8 @@ def check_siblings(evidence: Evidence, group: Siblings) -> Result | None:
     deletes = [event for event in events if not event.created]
     names = list(dict.fromkeys(event.key for event in reversed(creates)))
     turns = sum(earlier.created != later.created for earlier, later in pairwise(events))
-    if turns < TURNS or 2 * len(deletes) < len(creates) or len(creates) >= 2 * len(names):  # check_name has the last
+    reuses_names = len(creates) >= 2 * len(names)  # which check_name reports
+    if turns < TURNS or 2 * len(deletes) < len(creates) or reuses_names:
         return None
     times = [event.time for event in creates]
     reason = turnover.usual_reason(evidence, deletes)
@@ -188,6 +189,12 @@ def _cost(resource: str, times: Sequence[float], size_bytes: float) -> FindingCo
 
 
 RULES: Rules = [
-    Rule(pattern="recreate-loop", looks_at=ObjectWrites, check=check_name, can_follow=True),
+    Rule(
+        pattern="recreate-loop",
+        looks_at=ObjectWrites,
+        check=check_name,
+        applies_without_fields=_may_apply,
+        can_follow=True,
+    ),
     Rule(pattern="recreate-loop", looks_at=Siblings, check=check_siblings, can_follow=True),
 ]
