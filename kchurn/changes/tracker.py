@@ -51,6 +51,7 @@ class Tracker:
 
         previous = self.versions.document(old) if old and counted and not event.skim else None
         current = Version(key, new.text("uid"), new.text("resourceVersion"), event.time, timely=not late, owner=owner)
+        # Any modified object stays hot while there is room. Only a busy one may take another's place.
         is_busy = not old or event.time - old.seen < HOT_SECONDS
         self.versions.put(current, new, hot=event.type == "MODIFIED" and (is_busy or self.versions.has_hot_room(new)))
         if event.type == "LISTED" or not counted:
@@ -82,18 +83,15 @@ class Tracker:
     def _update(self, event: ObjectSeen, old_time: float, old: Document | None, new: Document) -> Update:
         if not old:
             return _unseen_update(event, new), ()
-        edits = walk.changed_fields(old, new)
-        paths = _paths(edits)
+        edits, paths, scope = _diff(old, new)
         if event.type == "RELISTED":
             writer = infer.MISSED
         else:
             apart_seconds = self._apart_seconds(event, old_time)
-            writer = infer.of_update(old, new, edits, paths, apart_seconds=apart_seconds, whole=not event.partial)
-        scope: Scope | None = None
-        if not edits:
-            edits = walk.changed_bookkeeping(old, new)
-            paths = _paths(edits)
-            scope = "bookkeeping"
+            field_edits, field_paths = ([], ()) if scope else (edits, paths)  # bookkeeping has no owner
+            writer = infer.of_update(
+                old, new, field_edits, field_paths, apart_seconds=apart_seconds, whole=not event.partial
+            )
         if event.partial:
             scope = "unseen"
         return shape("update", writer, scope, paths), edits
@@ -148,10 +146,8 @@ class Tracker:
         previous = self.versions.document(old)
         if not previous or old.uid != new.text("uid"):
             return shape("update", writer), ()
-        if edits := walk.changed_fields(previous, new):
-            return shape("update", writer, None, _paths(edits)), edits
-        edits = walk.changed_bookkeeping(previous, new)
-        return shape("update", writer, "bookkeeping", _paths(edits)), edits
+        edits, paths, scope = _diff(previous, new)
+        return shape("update", writer, scope, paths), edits
 
 
 def key_of(resource: str, document: Document) -> ObjectKey:
@@ -162,8 +158,14 @@ def key_of(resource: str, document: Document) -> ObjectKey:
     return ObjectKey(resource, sys.intern(document.text("namespace")) or None, name)
 
 
-def _paths(edits: Sequence[Edit]) -> tuple[Path, ...]:
-    return tuple([edit.path for edit in edits])
+def _diff(old: Document, new: Document) -> tuple[Sequence[Edit], tuple[Path, ...], Scope | None]:
+    """The fields that changed and their paths, with no scope. If none did, the bookkeeping that did, and that scope."""
+    scope: Scope | None = None
+    edits = walk.changed_fields(old, new)
+    if not edits:
+        edits = walk.changed_bookkeeping(old, new)
+        scope = "bookkeeping"
+    return edits, tuple([edit.path for edit in edits]), scope
 
 
 def _unseen_update(event: ObjectSeen, new: Document) -> Shape:

@@ -101,7 +101,7 @@ class Versions:
         return self._hot_room_bytes >= len(document.body) + ENTRY_BYTES
 
     def put(self, version: Version, document: Document | None, *, hot: bool) -> None:
-        """A `hot` one is expected to be written again soon, so it is kept ready to compare."""
+        """A `hot` one is kept ready to compare. Once there is no room for it, the oldest hot ones are packed."""
         if document:
             version.size_bytes = len(document.body)
         held = self._by_resource[version.key.resource]

@@ -26,9 +26,8 @@ _MAP = ord("{")
 _LIST = ord("[")
 _STRING = ord('"')
 _are_words = re.compile(rb"[^\\{\[,; ]*").fullmatch  # strings that can hold no document, list or escape
-_is_plain = re.compile(
-    rb"(?!.*env)[^{\[].{0,%d}" % (MAX_VALUE_BYTES - 1)
-).fullmatch  # whole_edit would keep it as it is
+# A value that whole_edit would keep as it is.
+_is_plain = re.compile(rb"(?!.*env)[^{\[].{0,%d}" % (MAX_VALUE_BYTES - 1)).fullmatch
 _ENVELOPE = frozenset({"kind", "apiVersion", "metadata"})  # list items lack the first two
 _BOOKKEEPING = frozenset({"resourceVersion", "generation", "managedFields", "selfLink"})
 

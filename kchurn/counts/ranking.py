@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any, NamedTuple, TypeVar
 
 from kchurn.changes.visible import without_ignored
@@ -35,8 +35,13 @@ ClientPart = tuple[tuple[str, ...], Shape, ShapeCount]
 ByClient = Callable[[ObjectKey, ShapeCounts], Iterable[ClientPart]]
 
 
+def whole_part(shape: Shape, counted: ShapeCount) -> ClientPart:
+    """A count that is not split by client goes under its writer's own name."""
+    return (shape.writer.name or "unknown",), shape, counted
+
+
 def _by_manager(_: ObjectKey, shapes: ShapeCounts) -> Iterator[ClientPart]:
-    return (((shape.writer.name or "unknown",), shape, counted) for shape, counted in shapes)
+    return starmap(whole_part, shapes)
 
 
 class Ranked(NamedTuple):

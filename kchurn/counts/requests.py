@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from kchurn.evidence.clients import FIRST_ERROR_CODE, MICROSECONDS, ClientRequests, Clients, Span, Target
+from kchurn.evidence.clients import MICROSECONDS, ClientRequests, Clients, Span, Target
 from kchurn.evidence.server_metrics import Interval, RequestKind, ServerMetrics
 from kchurn.model.identities import Sampling
 from kchurn.model.query import Asked, Query, RequestSort
@@ -62,7 +62,7 @@ def _open_watches(total: Interval) -> dict[RequestKind, int]:
 def _cost_bearers(counts: Mapping[RequestKind, int]) -> set[RequestKind]:
     """Metrics give no cost by code, so all of a verb's goes to its commonest success, or else its commonest failure."""
     bearers: dict[tuple[str, str], RequestKind] = {}
-    for kind in sorted(counts, key=lambda kind: (kind[2] >= FIRST_ERROR_CODE, -counts[kind], kind)):
+    for kind in sorted(counts, key=lambda kind: (kind[2] >= -counts[kind], kind)):
         resource, verb, code = kind
         if code != HTTPStatus.TOO_MANY_REQUESTS:  # what is shed is never timed
             bearers.setdefault((resource, verb), kind)

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from kchurn.counts.folded import FoldedWrites
 from kchurn.counts.pace import Pace
-from kchurn.evidence.footprint import paths_bytes
+from kchurn.evidence.footprint import held_paths_bytes
 from kchurn.model.changes import Action, Change, Shape, Writer
 from kchurn.model.resources import ObjectKey, stem
 
@@ -199,7 +199,7 @@ class Counts:
 
     def _shape_bytes(self, shape: Shape) -> int:
         window_bytes = RING_BYTES + PACE_BYTES if self.window_seconds else 0
-        return SHAPE_BYTES + window_bytes + paths_bytes(shape)
+        return SHAPE_BYTES + window_bytes + held_paths_bytes(shape)
 
     def _drop(self, row: ObjectCounts) -> None:
         del self.rows[row.key]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct, structs
 
 from kchurn.evidence.recent import Recent
-from kchurn.model.requests import Client, Request
+from kchurn.model.requests import FIRST_ERROR_CODE, READ_VERBS, Client, Request
 from kchurn.model.resources import ObjectKey
 
 MAX_CLIENTS = 10_000  # any more are counted as one
@@ -18,10 +18,8 @@ MAX_NOOP_OBJECTS = 5000  # of one client; any more are counted by resource
 TARGET_BYTES = 450  # with a name of its own
 PAUSE_SECONDS = 150.0  # so that a read at start-up does not dilute a loop that begins hours later
 READ_TIMES = 64  # enough to see whether reads are evenly spaced
-FIRST_ERROR_CODE = 400
 MICROSECONDS = 1e6  # in a second
 
-READS = ("get", "list", "watch")
 ANY_NAME = "*"
 LATER_PAGES = "(later pages)"
 
@@ -155,7 +153,7 @@ class Clients:
             changed[asker] = None
             asker.requests += 1
             asker.last = time
-            if verb in READS:
+            if verb in READ_VERBS:
                 asker.reads += 1
                 if verb != "watch":
                     asker.read_times.append(time)

@@ -4,10 +4,11 @@ import re
 import zlib
 from typing import Any, NamedTuple
 
+from kchurn.evidence.conventions import TEMPLATE_HASH_LABEL
 from kchurn.kube.documents import Document, maps, seconds_of
 from kchurn.model.resources import JOBS, NODES, PODS
 
-_REVISION_LABELS = ("controller-revision-hash", "pod-template-hash")
+_REVISION_LABELS = ("controller-revision-hash", TEMPLATE_HASH_LABEL)
 _IMAGE = re.compile(rb'"image": ?"([^"]*)"')
 _CONTENT_SECTIONS = ("spec", "data", "binaryData", "rules", "webhooks")
 _ENDED = re.compile(r"Succeeded|Successful|Completed?|Finished|Done|Failed|Cancell?ed", re.IGNORECASE)

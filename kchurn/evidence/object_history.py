@@ -10,7 +10,7 @@ from typing import get_args
 
 from msgspec import Struct
 
-from kchurn.evidence.footprint import paths_bytes
+from kchurn.evidence.footprint import held_paths_bytes
 from kchurn.model.changes import Action, Change, Edit, Op, Shape
 from kchurn.model.resources import EVENTS, LEASES, ObjectKey
 
@@ -119,7 +119,7 @@ def _pack_small_values(change: Change) -> bytes:
 
 
 def _shape_bytes(shape: Shape, kept: ShapeHistory) -> int:
-    return SHAPE_BYTES + paths_bytes(shape) + sum(RECORD_BYTES + len(record) for record in kept.records)
+    return SHAPE_BYTES + held_paths_bytes(shape) + sum(RECORD_BYTES + len(record) for record in kept.records)
 
 
 def _make_room(history: ObjectHistory) -> None:

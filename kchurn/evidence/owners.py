@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from kchurn.changes.versions import Versions
+from kchurn.evidence.conventions import deployment_of
 from kchurn.evidence.recent import Recent
 from kchurn.kube.catalogue import Catalogue
 from kchurn.kube.documents import Document
-from kchurn.model.resources import DEPLOYMENTS, PODS, REPLICASETS, ObjectKey, stem
+from kchurn.model.resources import PODS, REPLICASETS, ObjectKey, stem
 
 MAX_WORKLOADS = 100_000
 
@@ -48,9 +49,8 @@ class Owners:
         """A pod's labels imply its Deployment. That keeps its chain whole where ReplicaSets are not watched."""
         if key.resource != PODS or owner.resource != REPLICASETS or owner in self._deployments:
             return
-        name = owner.name.removesuffix(f"-{document.labels.get('pod-template-hash')}")
-        if name != owner.name:
-            self._deployments.put(owner, ObjectKey(DEPLOYMENTS, owner.namespace, name))
+        if deployment := deployment_of(owner, document.labels):
+            self._deployments.put(owner, deployment)
 
     def wanted_pods(self, workload: ObjectKey | None) -> WantedPods | None:
         return self._wanted.get(workload) if workload else None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kchurn.model.requests import READ_VERBS
 from kchurn.model.server_costs import Figures, Flow, Listed, Lists, Measure, ServerCosts, Spent
 
 # The server counts a watch event a moment before kchurn reads it, so this share of kchurn's own may be left over.
@@ -44,7 +45,7 @@ class Costs:
     def sent_bytes(self, resource: str, verb: str) -> float | None:
         """The server measures only its answers to reads."""
         measure: Measure = "watch sizes" if verb == "watch" else "sizes"
-        if measure in self.hidden or verb not in ("get", "list", "watch"):
+        if measure in self.hidden or verb not in READ_VERBS:
             return None
         sent = self.requests.get((resource, verb), Spent()).sent_bytes
         if verb == "watch" and sent <= OWN_WATCH_TOLERANCE * self.own_watch_bytes(resource):

@@ -52,7 +52,8 @@ class WriterTimelines:
             self.by_writer.put(identity, timeline)
         times = timeline.times
         if times and times[-1] > change.time:
-            times.append(times[-1])  # that a write stored nothing is known only later
+            # A write that stored nothing is recognised late, after newer ones. The times must stay in order.
+            times.append(times[-1])
         else:
             times.append(change.time)
         timeline.sizes.append(change.size_bytes)

@@ -8,7 +8,7 @@ from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.object_history import WRITES_A_SHAPE, ObjectHistory, StoredWrite
 from kchurn.findings import values, work
 from kchurn.findings.field_changes import FieldChanges, changes_by_field, gather_turnover, most_changed_first
-from kchurn.findings.rhythm import mean_interval
+from kchurn.findings.rhythm import is_periodic, mean_interval
 from kchurn.model.changes import Edit
 from kchurn.model.findings import Activity
 from kchurn.model.paths import Path, in_pod_template
@@ -17,6 +17,7 @@ from kchurn.model.resources import ObjectKey
 MAX_GROUPS = 8
 MAX_GROUP_FIELDS = 40  # the most often changed; rules take time for each
 REPEATS = 5  # changes of one field before most rules will speak
+RESTART_SECONDS = 600  # people restart a workload or change its template now and then, but not this often
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ class FieldGroup:
     @property
     def restarts_pods(self) -> bool:
         return any(map(in_pod_template, self.main))
+
+    def keeps_restarting_pods(self, path: Path) -> bool:
+        """Whether they restart pods, and `path` changes too often or too evenly for people to be behind it."""
+        return self.restarts_pods and (self.interval(path) < RESTART_SECONDS or is_periodic(self.times(path)))
 
     def times(self, path: Path) -> list[float]:
         return [change.time for change in self.fields[path]]

@@ -18,7 +18,7 @@ REMEMBERED_OBJECTS = 20_000  # one whose last check is forgotten is simply due
 T = TypeVar("T", bound=Hashable)
 
 
-class Pace(NamedTuple):
+class Cadence(NamedTuple):
     """Something is checked again once this share of it is new, or it has waited this long."""
 
     new_share: float
@@ -29,25 +29,27 @@ class Pace(NamedTuple):
         return new >= self.new_share * count or waited_seconds >= self.seconds
 
 
-PROMPT = Pace(new_share=0.1, seconds=30)
+PROMPT = Cadence(new_share=0.1, seconds=30)
 # For a report, in which nothing ages out. A client's run of requests is kept for 150 s, so none is missed.
-UNHURRIED = Pace(new_share=0.5, seconds=120, look_seconds=10)
+UNHURRIED = Cadence(new_share=0.5, seconds=120, look_seconds=10)
 
 
 class PacedQueue(Generic[T]):
     """Subjects that grow with every event and take long to check, such as a client's requests."""
 
-    def __init__(self, count: Callable[[T], int], pace: Pace, *, is_costly: Callable[[T], bool] | None = None) -> None:
+    def __init__(
+        self, count: Callable[[T], int], cadence: Cadence, *, is_costly: Callable[[T], bool] | None = None
+    ) -> None:
         """A subject with few events is not checked, unless it `is_costly`."""
         self.waiting: dict[T, None] = {}
         self._count = count
         self._is_costly = is_costly
-        self._pace = pace
+        self._cadence = cadence
         self._looked_at = 0.0
         self._checked: WeakKeyDictionary[T, tuple[int, float]] = WeakKeyDictionary()
 
     def take_due(self, now: float, *, everything: bool) -> list[T]:
-        if now - self._looked_at < self._pace.look_seconds and not everything:
+        if now - self._looked_at < self._cadence.look_seconds and not everything:
             return []
         self._looked_at = now
         due = []
@@ -56,7 +58,7 @@ class PacedQueue(Generic[T]):
             count_then, then = self._checked.get(subject, (0, now))
             if count < LEAST_REQUESTS and not (self._is_costly and self._is_costly(subject)):
                 del self.waiting[subject]
-            elif everything or self._pace.is_due(new=count - count_then, count=count, waited_seconds=now - then):
+            elif everything or self._cadence.is_due(new=count - count_then, count=count, waited_seconds=now - then):
                 del self.waiting[subject]
                 self._checked[subject] = (count, now)
                 due.append(subject)
@@ -89,4 +91,5 @@ class ObjectQueue:
     def _is_due(self, history: ObjectHistory, new: int, now: float) -> bool:
         if history.held_paths > WIDE_PATHS:
             return now - self._checked_at.get(history.key, 0) >= WIDE_SECONDS
+        # This is PROMPT.is_due written out, which spares the lookup when enough is new.
         return new >= PROMPT.new_share * history.writes or now - self._checked_at.get(history.key, 0) >= PROMPT.seconds

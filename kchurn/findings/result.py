@@ -25,7 +25,6 @@ class Clue(IntEnum):
     RIVALS = auto()
     LOCK_HOLDER = auto()
     NOTHING_CHANGED = auto()
-    CRASH = auto()
 
 
 class SetsOff(Enum):
@@ -52,7 +51,8 @@ class Result:
     cause: Hashable
     subject: ObjectKey  # a later result for the same cause and subject replaces this one
 
-    # The three questions.
+    # What it costs and whether it is getting anywhere set its severity. The clue only chooses among the results
+    # for one group of fields.
     cost: FindingCost
     progress: Progress
     clue: Clue = Clue.RATE

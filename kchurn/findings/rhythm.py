@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 SHORTEST_LASTS_SECONDS = 60
+MISSED_SCRAPE_SECONDS = 75  # a result about the server lasts through one missed scrape
 SHORTEST_QUIET_SECONDS = 10  # a busy controller or API server can stall for a few
 ONE_OFF_LASTS_SECONDS = 900  # for what has no period yet: long enough to see a ten-minute one come round
 PATIENCE = 2.5  # gaps; so one missed round, with jitter, is not taken for the end
@@ -39,6 +40,11 @@ def lasts(times: Iterable[float]) -> float:
     pauses = gaps(times)
     least = SHORTEST_QUIET_SECONDS if len(pauses) >= PERIODIC_GAPS else SHORTEST_LASTS_SECONDS
     return max(least, PATIENCE * max(pauses, default=0))
+
+
+def lasts_between_scrapes(gap_seconds: float) -> float:
+    """The same for what is learnt from the server's metrics, samples or log, about once in `gap_seconds`."""
+    return max(MISSED_SCRAPE_SECONDS, PATIENCE * gap_seconds)
 
 
 def settles(times: Sequence[float]) -> float:

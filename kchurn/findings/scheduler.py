@@ -36,12 +36,12 @@ class Scheduler:
         self.store = ResultStore(ages_out=ages_out, unchecked=self._objects.waiting)
         self._checker = Checker(rules, self.store)
         self._alerts = [rule.alerted_by for rule in rules if rule.alerted_by]
-        pace = PROMPT if ages_out else UNHURRIED
+        cadence = PROMPT if ages_out else UNHURRIED
         self._paced: dict[type, PacedQueue[Any]] = {
-            WriterTimeline: PacedQueue(lambda timeline: timeline.count, pace),
+            WriterTimeline: PacedQueue(lambda timeline: timeline.count, cadence),
             ClientRequests: PacedQueue(
                 lambda asker: asker.requests + asker.noop_writes,
-                pace,
+                cadence,
                 is_costly=lambda asker: asker.list_seconds >= COSTLY_LIST_SECONDS,
             ),
         }

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from kchurn.evidence.clients import ClientRequests
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.server_metrics import Interval
+from kchurn.model.requests import UPDATE_VERBS
 from kchurn.model.resources import is_review
 
 LEAST_REQUESTS = 10  # fewer give no rate, however short the time
 WASTED_PER_SECOND = 2  # requests that do nothing, on one resource, before they are a finding
 
-UPDATES = ("update", "patch", "apply")
+UPDATES = (*UPDATE_VERBS, "apply")  # metrics count a server-side apply apart from other patches
 WRITES = (*UPDATES, "create", "delete", "deletecollection")
 
 

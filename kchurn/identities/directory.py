@@ -16,6 +16,7 @@ from kchurn.model.events import Workload
 from kchurn.model.findings import Finding
 from kchurn.model.identities import Basis, ClientKey, Identity, account_of
 from kchurn.model.paths import spell
+from kchurn.model.requests import UPDATE_VERBS
 from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import WriterCount
 from kchurn.model.wording import count, listing
@@ -23,7 +24,7 @@ from kchurn.model.wording import count, listing
 MAX_IDENTITIES = 10
 MAX_PODS = 20
 
-_VERBS = {"update": ("update", "patch"), "create": ("create",), "delete": ("delete",)}
+_VERBS = {"update": UPDATE_VERBS, "create": ("create",), "delete": ("delete",)}
 _PROVED_BY_TIME = ("expensive-reads", "throttled")  # their rules name the client whose requests took the time
 _ShapeTest = Callable[[Shape], bool]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from kchurn.counts.counters import ShapeCounts
-from kchurn.counts.ranking import ClientPart
+from kchurn.counts.ranking import ClientPart, whole_part
 from kchurn.counts.writes import Counts, ObjectCounts, ShapeCount
 from kchurn.identities.directory import Directory
 from kchurn.identities.recent_writes import RecentWrite, RecentWrites
@@ -24,14 +24,13 @@ class WriterGroups:
         self._writes = writes
         self._counts = counts
         self._identities: dict[str, list[Identity]] = {}  # by group
-        self._parts: dict[
-            int, list[ClientPart]
-        ] = {}  # by the id of a count, which outlives the snapshot or is held here
+        # By the id of a count, which outlives the snapshot or is held here.
+        self._parts: dict[int, list[ClientPart]] = {}
 
     def split(self, key: ObjectKey, shapes: ShapeCounts) -> Iterator[ClientPart]:
         for shape, counted in shapes:
             if shape.writer.user or not self._directory.has_seen(key):
-                yield (shape.writer.name or "unknown",), shape, counted
+                yield whole_part(shape, counted)
                 continue
             if id(counted) not in self._parts:
                 parts = self._parts[id(counted)] = list(self._split(key, shape, counted))
@@ -56,7 +55,7 @@ class WriterGroups:
     def _split(self, key: ObjectKey, shape: Shape, counted: ShapeCount) -> Iterator[ClientPart]:
         identities = sorted(self._directory.of_shape(key, shape), key=lambda identity: identity.name)
         if not identities:
-            yield (shape.writer.name or "unknown",), shape, counted
+            yield whole_part(shape, counted)
             return
         rest = counted
         if len(identities) > 1 and counted.count:  # with none, it is kept for its rate before the mark

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from kchurn.evidence.conventions import lock_holder
 from kchurn.evidence.evidence import Evidence
 from kchurn.identities import built_in
 from kchurn.identities.permissions import Narrowness, allows, narrowness
@@ -132,7 +133,7 @@ def _mentions(key: ObjectKey, evidence: Evidence) -> _Mentions:
         return _Mentions("", owners, [])
     pod = ""
     if key.resource == LEASES:
-        pod = document.string("spec", "holderIdentity").partition("_")[0]
+        pod = lock_holder(document.string("spec", "holderIdentity"))
     elif key.resource == EVENTS:
         pod = document.string("reportingInstance")
     labels = document.labels

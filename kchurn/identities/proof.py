@@ -10,19 +10,19 @@ from kchurn.identities.sightings import Sighting
 from kchurn.model.changes import Shape
 from kchurn.model.findings import Finding
 from kchurn.model.identities import Basis
+from kchurn.model.requests import FIRST_ERROR_CODE, UPDATE_VERBS
 from kchurn.model.resources import ObjectKey
 
 LEAST_SAMPLED_WRITES = 2  # distinct requests, each beside a stored write: a client that writes once is never named
 LEAST_REQUESTS = 3  # where no stored write bears them out
 LEAST_SHARE = 0.25  # a bystander's requests fall beside another's writes now and then, and not this often
 MOST_UNEXPLAINED = 1 / 3  # of a writer's sampled requests. More means that it stores nothing, beside one who does
-FIRST_ERROR_CODE = 400
 NOT_FOUND = 404
 
 Seen = Iterable[tuple[ObjectKey, Sighting, int]]
 
-_WRITES = ("create", "update", "patch", "delete")
-_VERBS = {"noop-writes": ("update", "patch"), "rejected-writes": _WRITES, "unwatched-writes": _WRITES}
+_WRITES = ("create", *UPDATE_VERBS, "delete")
+_VERBS = {"noop-writes": UPDATE_VERBS, "rejected-writes": _WRITES, "unwatched-writes": _WRITES}
 
 
 @dataclass
@@ -90,7 +90,7 @@ def askers(seen: Seen, finding: Finding, evidence: Evidence) -> list[Witnessed]:
     """Those behind a finding from metrics, which know the resource and not the client."""
     verbs = _VERBS.get(finding.pattern) or (finding.evidence.get("verb"),)
     if finding.pattern == "etcd-filling" and verbs == ("update",):
-        verbs = ("update", "patch")
+        verbs = UPDATE_VERBS
     users: _Users = {}
     for key, sighting, amount in seen:
         if key.resource != finding.evidence.get("resource") or sighting.verb not in verbs:

@@ -13,6 +13,7 @@ from kchurn.evidence.recent import Recent
 from kchurn.identities.recent_writes import RecentWrite, RecentWrites
 from kchurn.identities.sightings import Sighting
 from kchurn.model.identities import Basis, ClientKey
+from kchurn.model.requests import UPDATE_VERBS
 from kchurn.model.resources import ObjectKey
 
 OBJECT_BYTES = 8000  # with two clients
@@ -21,7 +22,6 @@ KEPT_REQUESTS = 30  # of one client
 LEAST_REQUESTS = 5  # for quartiles
 SCATTER_FACTOR = 3  # of the writer's spread
 LEAST_SCATTER_SECONDS = 0.08  # a busy server spreads a writer's own requests over a few hundredths of a second
-UPDATES = ("update", "patch")
 UNMATCHED_SHARE = 0.1  # of the writes, that may lie outside the writer's requests at either end
 
 
@@ -46,7 +46,7 @@ class Timings:
         self._by_object: Recent[ObjectKey, Recent[_Client, deque[_Timed]]] = Recent(budget_bytes // OBJECT_BYTES + 1)
 
     def add(self, key: ObjectKey, sighting: Sighting, time: float, near: Sequence[RecentWrite]) -> None:
-        if sighting.verb not in UPDATES:
+        if sighting.verb not in UPDATE_VERBS:
             return
         delay_seconds = min((write.time - time for write in near), key=abs)
         clients = self._by_object.use(key, lambda: Recent(MAX_CLIENTS))
@@ -57,7 +57,7 @@ class Timings:
         """An object's sightings, with those of its bystanders marked as storing nothing."""
         bystanders = self._bystanders(key)
         for sighting, amount in counts.items():
-            is_bystanders = bystanders and sighting.verb in UPDATES and _client(sighting) in bystanders
+            is_bystanders = bystanders and sighting.verb in UPDATE_VERBS and _client(sighting) in bystanders
             yield key, sighting._replace(stored=frozenset()) if is_bystanders else sighting, amount
 
     def is_bystander(self, key: ObjectKey, client: ClientKey) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from kchurn.evidence.conventions import deployment_of
 from kchurn.kube.documents import dig, maps
 from kchurn.model.events import Workload
 from kchurn.model.identities import account_user
-from kchurn.model.resources import DEPLOYMENTS, PODS, REPLICASETS, ObjectKey, plural_of, resource_name
+from kchurn.model.resources import PODS, ObjectKey, plural_of, resource_name
 
 Json = dict[str, Any]
 
@@ -55,11 +56,9 @@ def _controller(pod: Json) -> ObjectKey:
         return ObjectKey(PODS, namespace, str(dig(metadata, "name")))
     group = str(owner.get("apiVersion")).rpartition("/")[0]
     resource = resource_name(plural_of(str(owner.get("kind"))), group)
-    name = str(owner.get("name"))
-    suffix = f"-{dig(metadata, 'labels', 'pod-template-hash')}"
-    if resource == REPLICASETS and name.endswith(suffix):
-        return ObjectKey(DEPLOYMENTS, namespace, name.removesuffix(suffix))
-    return ObjectKey(resource, namespace, name)
+    key = ObjectKey(resource, namespace, str(owner.get("name")))
+    labels = dig(metadata, "labels")
+    return deployment_of(key, labels if isinstance(labels, dict) else {}) or key
 
 
 def _programs(container: Json) -> list[str]:

@@ -10,6 +10,10 @@ from kchurn.model.resources import ObjectKey
 
 MATCH_SECONDS = 2.0  # how far apart a request and the watch event that it caused may be
 NAME_NOT_LOGGED = "(name not logged)"  # as of an object that the server named
+FIRST_ERROR_CODE = 400  # of the HTTP codes
+
+READ_VERBS = ("get", "list", "watch")
+UPDATE_VERBS = ("update", "patch")
 
 
 class Client(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
@@ -20,6 +24,11 @@ class Client(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     user_agent: str
     pod: str | None
     address: str | None
+
+    @property
+    def acting_user(self) -> str:
+        """The user that RBAC, and priority and fairness, take it for."""
+        return self.impersonated_user or self.user
 
     @property
     def is_kchurn(self) -> bool:

@@ -1,1 +1,4 @@
-"""One file for each pattern. A rule reads evidence and returns results; it changes nothing and keeps no state."""
+"""The rules, in folders by topic, beside the helpers that they share. A pattern may have several rules.
+
+A rule reads evidence and returns results; it changes nothing and keeps no state.
+"""

@@ -5,7 +5,6 @@ from kchurn.findings import known_controllers
 from kchurn.findings.field_groups import FieldGroup
 from kchurn.findings.known_controllers import Fix
 from kchurn.findings.result import Clue, Result
-from kchurn.findings.rhythm import is_periodic
 from kchurn.findings.rule import Rule, Rules
 from kchurn.findings.rules.fields.phrasing import field_result
 from kchurn.findings.work import is_replicas
@@ -15,7 +14,6 @@ from kchurn.model.resources import ENDPOINTS
 
 TIMER_SECONDS = 4.5  # timers of 5 s are common; a faster beat could as well be a slow loop
 HEAVY_BYTES_PER_MINUTE = 5_000_000  # no timer should store this much
-RESTART_SECONDS = 600  # people restart a workload now and then, but not this often
 EXPECTED_SHARE = 0.8
 
 _BEAT_LESS = (
@@ -61,7 +59,7 @@ def check(evidence: Evidence, group: FieldGroup) -> Result | None:
 def _progress(group: FieldGroup, path: Path) -> Progress:
     interval = group.interval(path)
     latest = group.fields[path][-1].write
-    if group.restarts_pods and (interval < RESTART_SECONDS or is_periodic(group.times(path))):
+    if group.keeps_restarting_pods(path):
         return "loop"
     if group.activity:
         return "work"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kchurn.evidence.conventions import lock_holder
 from kchurn.evidence.evidence import Evidence
 from kchurn.findings import values
 from kchurn.findings.field_changes import FieldChange
@@ -35,8 +36,7 @@ def _is_holder(path: Path) -> bool:
 
 
 def _holder(stored: bytes) -> str:
-    """Less the UUID that client-go adds at each start of a process."""
-    return values.text(stored).partition("_")[0]
+    return lock_holder(values.text(stored))
 
 
 def check(evidence: Evidence, group: FieldGroup) -> Result | None:

@@ -7,7 +7,6 @@ from kchurn.evidence.evidence import Evidence
 from kchurn.findings import known_controllers, values
 from kchurn.findings.field_groups import FieldGroup
 from kchurn.findings.result import Clue, Result
-from kchurn.findings.rhythm import is_periodic
 from kchurn.findings.rule import Rule, Rules
 from kchurn.findings.rules.fields.phrasing import field_result
 from kchurn.model.changes import DIGEST_PREFIX
@@ -19,7 +18,6 @@ ROUNDS = 6
 MIN_CHARACTERS = 6
 LIKE_LENGTH_SHARE = 0.8
 ROTATION_SECONDS = 240  # credentials are rotated on purpose, but no faster than every five minutes
-RESTART_SECONDS = 600  # nor does a pod template's checksum change this often for a reason
 REPORT_SECONDS = 10  # in status, a slower one may name something new each time: a revision, a run or a position
 
 _LONG_TOKEN = re.compile(r"[\w+/]{32}")
@@ -88,7 +86,7 @@ def _progress(group: FieldGroup, path: Path) -> Progress:
     if path[0] == "status" or leaf(path) == "image":
         is_loop = interval < REPORT_SECONDS
     elif group.restarts_pods:
-        is_loop = interval < RESTART_SECONDS or is_periodic(group.times(path))
+        is_loop = group.keeps_restarting_pods(path)
     else:
         is_loop = interval < ROTATION_SECONDS
     return "loop" if is_loop else "unclear"

@@ -123,7 +123,7 @@ def _belongs_to_workload(resource: str, owner: ObjectKey) -> bool:
 
 
 def _only_rises(group: Lifecycle, creates: Sequence[LifeEvent], least: int) -> bool:
-    """At least two creates for each delete, lately."""
+    """More than two creates for each delete, lately."""
     deletes = len(group.events) - len(creates)
     return len(creates) >= least and len(creates) > 2 * deletes
 

@@ -50,7 +50,7 @@ def in_log(evidence: Evidence) -> Crowd | None:
         return None
     since = max(asker.last for asker in askers) - PAUSE_SECONDS
     hit = [
-        (_user(asker), span)
+        (asker.client.acting_user, span)
         for asker in throttled
         if asker.last >= since
         for target, span in asker.lately()
@@ -93,7 +93,7 @@ def _running_seconds(askers: list[ClientRequests], first: float, last: float) ->
             continue
         for _, span in asker.lately():
             seconds = (span.server_seconds or 0) - span.queued_seconds
-            running[_user(asker)] += seconds * _share_within(span.first, span.last, first, last)
+            running[asker.client.acting_user] += seconds * _share_within(span.first, span.last, first, last)
     return running
 
 
@@ -103,11 +103,6 @@ def _share_within(began: float, ended: float, first: float, last: float) -> floa
         return 1
     overlap = min(ended, last) - max(began, first)
     return overlap / (ended - began) if overlap > 0 else 0
-
-
-def _user(asker: ClientRequests) -> str:
-    """Priority and fairness goes by the user that a client acts as."""
-    return asker.client.impersonated_user or asker.client.user
 
 
 def _filler(running: Mapping[str, float], seconds: float) -> str | None:

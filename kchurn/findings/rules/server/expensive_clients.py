@@ -5,10 +5,10 @@ from dataclasses import replace
 from http import HTTPStatus
 from itertools import islice
 
-from kchurn.evidence.clients import ANY_NAME, FIRST_ERROR_CODE, LATER_PAGES, ClientRequests, Span, Target
+from kchurn.evidence.clients import ANY_NAME, LATER_PAGES, ClientRequests, Span, Target
 from kchurn.evidence.evidence import Evidence
 from kchurn.findings.result import Result
-from kchurn.findings.rhythm import PATIENCE
+from kchurn.findings.rhythm import lasts_between_scrapes
 from kchurn.findings.rules.server import dear_lists
 from kchurn.findings.rules.server.dear_lists import (
     LEAST_LISTS,
@@ -17,9 +17,10 @@ from kchurn.findings.rules.server.dear_lists import (
     SLOWER_THAN_USUAL,
     ListHabits,
 )
-from kchurn.findings.rules.server.phrasing import SHORTEST_LASTS_SECONDS, client_result, lists_of
+from kchurn.findings.rules.server.phrasing import client_result, lists_of
 from kchurn.findings.rules.server.stopgap import with_stopgap
 from kchurn.findings.traffic import is_own, is_unwatchable
+from kchurn.model.requests import FIRST_ERROR_CODE
 from kchurn.model.server_costs import SLOW_LIST_SECONDS
 from kchurn.model.wording import duration
 
@@ -134,8 +135,7 @@ def _of_client(evidence: Evidence, asker: ClientRequests, target: Target, firsts
         result,
         cost=dear_lists.cost(lists=1 / period, seconds=each / period),
         movers=[lists_of(target.resource)],
-        lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * period),
+        lasts_seconds=lasts_between_scrapes(period),
     )
-    # Priority and fairness goes by the user that a client acts as.
-    result = with_stopgap(result, evidence, asker.client.impersonated_user or asker.client.user, lists_only=True)
+    result = with_stopgap(result, evidence, asker.client.acting_user, lists_only=True)
     return result if is_loop else result.may_be_finite(result.last + result.lasts_seconds)

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 from kchurn.evidence.clients import ANY_NAME, ClientRequests, Span, Target
 from kchurn.evidence.evidence import Evidence
 from kchurn.findings.result import Result
-from kchurn.findings.rhythm import PATIENCE
+from kchurn.findings.rhythm import lasts_between_scrapes
 from kchurn.findings.traffic import ResourceTraffic
 from kchurn.model.findings import FindingCost, Progress
 from kchurn.model.resources import ObjectKey
 from kchurn.model.wording import short_user
-
-SHORTEST_LASTS_SECONDS = 75  # through one missed scrape
 
 _FETCH_AUDIT_LOG = {
     "EKS": "On EKS, turn on the control plane's audit logging and fetch the last 15 minutes with `aws logs "
@@ -85,7 +83,7 @@ def resource_result(
         objects=(),
         first=interval.start,
         last=interval.end,
-        lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * interval.seconds),
+        lasts_seconds=lasts_between_scrapes(interval.seconds),
         stands_in_for=traffic.resource,
     )
 
@@ -136,6 +134,6 @@ def client_result(
         writers=[client.user],
         first=min(span.first for span in spans),
         last=max(span.last for span in spans),
-        lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * whole.seconds / max(span.count for span in spans)),
+        lasts_seconds=lasts_between_scrapes(whole.seconds / max(span.count for span in spans)),
         covers=frozenset([resource, *(key.resource for key in objects)]),
     )

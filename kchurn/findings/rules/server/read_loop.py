@@ -7,7 +7,7 @@ from statistics import median
 
 from msgspec import structs
 
-from kchurn.evidence.clients import ANY_NAME, LATER_PAGES, READS, ClientRequests, Span, Target
+from kchurn.evidence.clients import ANY_NAME, LATER_PAGES, ClientRequests, Span, Target
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.object_history import ObjectHistory
 from kchurn.findings import rhythm
@@ -15,6 +15,7 @@ from kchurn.findings.result import Result
 from kchurn.findings.rule import Rule, Rules
 from kchurn.findings.rules.server.phrasing import client_result, extent, lists_of, named_objects, resource_result
 from kchurn.findings.traffic import LEAST_REQUESTS, WASTED_PER_SECOND, WRITES, ResourceTraffic, is_own, is_unwatchable
+from kchurn.model.requests import READ_VERBS
 from kchurn.model.resources import LEASES
 from kchurn.model.wording import count, duration, listing, number
 
@@ -143,12 +144,12 @@ def _looped(asker: ClientRequests) -> dict[Target, Span]:
     repeated = [
         (target, span)
         for target, span in lately
-        if (span.count >= REPEATS or target.code == missing) and target.verb in READS
+        if (span.count >= REPEATS or target.code == missing) and target.verb in READ_VERBS
     ]
     names = {target.name for target, _ in repeated}
     written: defaultdict[tuple[str, str | None, str | None], int] = defaultdict(int)
     for target, span in lately:
-        if target.verb not in READS and target.name in names:
+        if target.verb not in READ_VERBS and target.name in names:
             written[target.resource, target.namespace, target.name] += span.count
     reads = {
         target: span

@@ -8,11 +8,10 @@ from http import HTTPStatus
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.server_metrics import Interval
 from kchurn.findings.result import Result
-from kchurn.findings.rhythm import PATIENCE
+from kchurn.findings.rhythm import MISSED_SCRAPE_SECONDS, lasts_between_scrapes
 from kchurn.findings.rule import Cluster, Rule, Rules
 from kchurn.findings.rules.server import crowd, stopgap
 from kchurn.findings.rules.server.crowd import Crowd
-from kchurn.findings.rules.server.phrasing import SHORTEST_LASTS_SECONDS
 from kchurn.findings.traffic import LEAST_REQUESTS
 from kchurn.model.findings import FindingCost, Severity
 from kchurn.model.resources import ObjectKey
@@ -26,11 +25,8 @@ NOTICED_WAIT_SECONDS = 0.05  # on average
 HARMFUL_WAIT_SECONDS = 0.5
 SUSTAINED_SECONDS = 3  # a server that is starting or stopping sheds requests for a moment
 SAMPLED_SECONDS = 30  # how far back samples are read where there are no metrics
-VITAL_LEVELS = (
-    "leader-election",
-    "node-high",
-    "system",
-)  # rejections here cost leaders their locks and nodes their pods
+# Rejections here cost leaders their locks and nodes their pods.
+VITAL_LEVELS = ("leader-election", "node-high", "system")
 
 _ANY_LEVEL = "any level"
 _FIX = (
@@ -152,7 +148,7 @@ def _of_level(level: str, schemas: Mapping[str, Flow], *, first: float, last: fl
         objects=(),
         first=first,
         last=last,
-        lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * seconds),
+        lasts_seconds=lasts_between_scrapes(seconds),
     )
 
 
@@ -207,7 +203,7 @@ def _from_log(evidence: Evidence, clients: Crowd) -> Result | None:
         objects=(),
         first=clients.first,
         last=clients.last,
-        lasts_seconds=SHORTEST_LASTS_SECONDS,
+        lasts_seconds=MISSED_SCRAPE_SECONDS,
         stands_in_for=_ANY_LEVEL,
     )
     return _with_clients(result, evidence, clients, level="")

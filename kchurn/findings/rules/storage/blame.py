@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
 
-from kchurn.evidence.clients import FIRST_ERROR_CODE
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.storage import Origin, Reading, Tally
 from kchurn.findings import naming
@@ -13,6 +12,7 @@ from kchurn.findings.rules.storage.flows import tallies_over
 from kchurn.findings.rules.storage.forecast import Culprit
 from kchurn.findings.traffic import UPDATES
 from kchurn.model.changes import Writer
+from kchurn.model.requests import FIRST_ERROR_CODE
 from kchurn.model.resources import SECRETS, ObjectKey
 from kchurn.model.storage import GrowsBy
 from kchurn.model.wording import number, size

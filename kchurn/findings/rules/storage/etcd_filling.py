@@ -8,7 +8,7 @@ from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.storage import Reading, StorageHistory
 from kchurn.findings import naming
 from kchurn.findings.result import Result
-from kchurn.findings.rhythm import PATIENCE
+from kchurn.findings.rhythm import lasts_between_scrapes
 from kchurn.findings.rule import Rule, Rules
 from kchurn.findings.rules.storage import trend
 from kchurn.findings.rules.storage.blame import blame_of
@@ -33,7 +33,6 @@ NEAR_SHARE = 0.9  # of the quota
 FULL_SHARE = 0.98
 LEAST_FAILED_WRITES = 3
 FAILED_SHARE = 0.9  # of the writes since the scrape before
-SHORTEST_LASTS_SECONDS = 75  # through one missed scrape
 
 _DATABASE = ObjectKey("etcd", None, "*")
 # The other findings that tell of the same writes.
@@ -163,7 +162,7 @@ def _result(
         writers=naming.writer_names(blame.writers),
         first=readings[0].time,
         last=last.time,
-        lasts_seconds=max(SHORTEST_LASTS_SECONDS, PATIENCE * step_seconds),
+        lasts_seconds=lasts_between_scrapes(step_seconds),
         facet_of=_FACET_OF[blame.grows_by],
     )
 

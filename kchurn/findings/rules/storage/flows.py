@@ -101,7 +101,7 @@ def flows_over(evidence: Evidence, readings: Sequence[Reading]) -> dict[str, Flo
 
 
 def comparable_scrapes(readings: Sequence[Reading]) -> list[Reading]:
-    """Those of the process that answered last, since each has its own counters. None if they give no rate."""
+    """Those of the process that answered last, since each has its own counters. Empty if they give no rate."""
     scrapes = [reading for reading in readings if reading.sample]
     own = [reading for reading in scrapes if reading.process == scrapes[-1].process]
     return own if own and own[-1].time - own[0].time >= SHORTEST_SECONDS else []
