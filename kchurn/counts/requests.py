@@ -12,6 +12,7 @@ from kchurn.evidence.clients import MICROSECONDS, ClientRequests, Clients, Span,
 from kchurn.evidence.server_metrics import Interval, RequestKind, ServerMetrics
 from kchurn.model.identities import Sampling
 from kchurn.model.query import Asked, Query, RequestSort
+from kchurn.model.requests import FIRST_ERROR_CODE
 from kchurn.model.snapshot import ClientRate, RequestRate, TargetRate
 
 LISTED_CLIENTS = 200
@@ -62,7 +63,7 @@ def _open_watches(total: Interval) -> dict[RequestKind, int]:
 def _cost_bearers(counts: Mapping[RequestKind, int]) -> set[RequestKind]:
     """Metrics give no cost by code, so all of a verb's goes to its commonest success, or else its commonest failure."""
     bearers: dict[tuple[str, str], RequestKind] = {}
-    for kind in sorted(counts, key=lambda kind: (kind[2] >= -counts[kind], kind)):
+    for kind in sorted(counts, key=lambda kind: (kind[2] >= FIRST_ERROR_CODE, -counts[kind], kind)):
         resource, verb, code = kind
         if code != HTTPStatus.TOO_MANY_REQUESTS:  # what is shed is never timed
             bearers.setdefault((resource, verb), kind)

@@ -33,6 +33,20 @@ def test_a_container_that_restarts_once_is_not_blamed_for_its_neighbours_back_of
     assert blamed_containers(steps) == []
 
 
+def test_an_init_container_that_gets_through_after_restarts_is_not_said_to_exit_with_0():
+    def status(restarts, state):
+        return {"initContainerStatuses": [{"name": "migrate", "restartCount": restarts, "state": state}]}
+
+    sim = Simulation(healthy=False)
+    pod = sim.create(make("Pod", "a", "p", spec=pod_spec(), status=status(1, RUNNING)))
+    sim.begin()
+    sim.patch(pod, {"status": status(1, BACKING_OFF)}, "kubelet", "status")
+    sim.wait(10)
+    sim.patch(pod, {"status": status(2, {"terminated": {"exitCode": 0, "reason": "Completed"}})}, "kubelet", "status")
+    sim.wait(600)
+    assert [one.summary for one in sim.report().findings if one.pattern == "crash-loop"] == []
+
+
 def test_of_two_crashing_containers_the_one_with_more_restarts_is_blamed():
     steps = [(30, (n // 2, RUNNING), (5 + n, state)) for n in range(8) for state in (RUNNING, BACKING_OFF)]
     assert blamed_containers(steps) == ["web"]

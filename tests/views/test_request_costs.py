@@ -41,6 +41,15 @@ def test_requests_have_their_cost_once_less_kchurns_own_and_a_watch_has_only_byt
     ]
 
 
+def test_a_verbs_cost_goes_to_its_commonest_success():
+    server = Server()
+    server.serve(2, "patch", "pods", seconds=1, size=0)
+    server.serve(9, "patch", "pods", seconds=1, size=0, code=201)
+    server.serve(20, "patch", "pods", seconds=1, size=0, code=409)
+    server.scrape()
+    assert [one.code for one in server.sim.report().requests if one.server_seconds] == [201]
+
+
 def test_watch_traffic_counts_the_copies_that_the_server_does_not_size():
     """Ten writes of 50 KB went to kchurn and a hundred others, each of which also got a bookmark."""
     sized = (("pods", "watch", Spent(sent_bytes=510_000)),)

@@ -18,7 +18,8 @@ SEEN_RESTARTS = 3  # where the kubelet never has to back off, since each run las
 LONGEST_BACKOFF_SECONDS = 300
 RECOVERED_SECONDS = 120  # of running, after which it was only a rough start
 
-_LISTS = ("containerStatuses", "initContainerStatuses")
+_INIT_LIST = "initContainerStatuses"
+_LISTS = ("containerStatuses", _INIT_LIST)
 _BACKING_OFF = "CrashLoopBackOff"
 
 _ADVICE = "Read the log of its last run. If that shows no cause, check its liveness probe's timeout and threshold."
@@ -68,6 +69,8 @@ def _keeps_crashing(subject: ObjectWrites, list_name: str, container: dict[str, 
         return False
     if _is_backing_off(container):
         return True
+    if list_name == _INIT_LIST and dig(container, "state", "terminated", "exitCode") == 0:
+        return False  # it has done its work, and the pod goes on
     times = _restart_times(subject, list_name, container)
     reason = (*_path_of(list_name, container), "state", "waiting", "reason")
     backing_off = f'"{_BACKING_OFF}"'.encode()
