@@ -41,7 +41,7 @@ class Tracker:
         old = self.versions.get(key)
         if old:
             key = old.key  # equal, and already shared by every store
-        late = event.late or event.type in ("LISTED", "RELISTED")
+        late = not event.is_timely
         owner = self.catalogue.owner(new, key.namespace)
         size_bytes = 0 if event.partial else len(new.body)
         if event.type == "DELETED":

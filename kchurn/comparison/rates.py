@@ -8,8 +8,7 @@ from kchurn.comparison.pace import Amount, trend
 from kchurn.comparison.run import Run, is_troubled
 from kchurn.model.comparison import ComparedRate, Rate, Verdict
 from kchurn.model.snapshot import WritesBy
-
-UNKNOWN_WRITER = "unknown"
+from kchurn.model.wording import NO_WRITER
 
 
 class _Count(NamedTuple):
@@ -126,7 +125,7 @@ def _from_rows(run: Run) -> WritesBy:
     for row in run.snapshot.objects:
         resources[row.resource] += row.writes
         for writer in row.writers:
-            managers[writer.manager or UNKNOWN_WRITER] += writer.writes
+            managers[writer.manager or NO_WRITER] += writer.writes
     return WritesBy(resource=resources, manager=managers)
 
 

@@ -18,9 +18,10 @@ from kchurn.model.changes import Shape
 from kchurn.model.identities import either
 from kchurn.model.paths import spell
 from kchurn.model.present import Mark, Present, Rate
-from kchurn.model.query import GroupBy, Query
+from kchurn.model.query import GroupBy, Query, matches
 from kchurn.model.resources import EVENTS, ObjectKey
 from kchurn.model.snapshot import Group, instant
+from kchurn.model.wording import NO_WRITER
 
 EXPECTED_SHARE = 0.8  # of a row's writes: a late renewal or a first sighting does not make a Lease news
 WHOLE_NUMBERS_FROM = 10  # as rates are shown
@@ -37,7 +38,7 @@ ByClient = Callable[[ObjectKey, ShapeCounts], Iterable[ClientPart]]
 
 def whole_part(shape: Shape, counted: ShapeCount) -> ClientPart:
     """A count that is not split by client goes under its writer's own name."""
-    return (shape.writer.name or "unknown",), shape, counted
+    return (shape.writer.name or NO_WRITER,), shape, counted
 
 
 def _by_manager(_: ObjectKey, shapes: ShapeCounts) -> Iterator[ClientPart]:
@@ -191,13 +192,7 @@ class Ranking:
     def _passes_filter(self, row: ObjectCounts) -> bool:
         words = f"{row.key.resource} {self._evidence.describe(row.key)} {self._more_words(row)} ".lower()
         words += " ".join(self._words(shape) for shape, _ in self.shapes_of(row))
-        for term in self._query.terms():
-            if term.startswith("!") and term != "!":
-                if term[1:] in words:
-                    return False
-            elif term not in words:
-                return False
-        return True
+        return matches(words, self._query.terms())
 
     def shapes_of(self, row: ObjectCounts) -> ShapeCounts:
         """Those of a row's counts that the query lets count."""
@@ -331,4 +326,4 @@ def _words(shape: Shape) -> str:
     """What the filter searches in a shape."""
     scope = f"{shape.scope} {wording.scope(shape.scope)}"
     writer = shape.writer
-    return " ".join([scope, writer.manager or "unknown", writer.user or "", *map(spell, shape.paths)]).lower()
+    return " ".join([scope, writer.manager or NO_WRITER, writer.user or "", *map(spell, shape.paths)]).lower()

@@ -22,7 +22,7 @@ from kchurn.model.paths import Path, is_under, spell
 from kchurn.model.query import Query
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Detail, FieldValues, Ownership, RecentChange, Row, instant
-from kchurn.model.wording import short_user
+from kchurn.model.wording import NO_WRITER, short_user
 
 MAX_FIELDS = 50
 MAX_OWNED_FIELDS = 200
@@ -104,7 +104,7 @@ def _values(path: str, changes: list[FieldChange]) -> FieldValues:
     values: list[tuple[object, str | None]] = [(shown(changes[0].old), None)]
     for change in changes:
         user = change.writer.user if len(users) > len(managers) else None
-        values.append((shown(change.new), short_user(user or change.writer.manager or "unknown")))
+        values.append((shown(change.new), short_user(user or change.writer.manager or NO_WRITER)))
     return FieldValues(path, values)
 
 

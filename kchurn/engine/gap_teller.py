@@ -7,10 +7,9 @@ from kchurn.engine.notices import notices
 from kchurn.engine.pipeline import Pipeline
 from kchurn.model.events import Ended, Event, Tick, WatchChanged
 from kchurn.model.snapshot import WatchCoverage
-from kchurn.model.wording import listing
+from kchurn.model.wording import NAMED_RESOURCES, listing
 
 REPEAT_SECONDS = 30  # a notice whose figures keep moving is told again no sooner
-NAMED_RESOURCES = 6  # in one sentence
 # A report leaves these notices to its coverage, but they explain a missing diff or a late line.
 _TOPICS_ABOUT_LINES = ("sampled", "slept", "late end", "memory versions")
 

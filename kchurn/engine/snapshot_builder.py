@@ -25,7 +25,7 @@ from kchurn.model.paths import spelt_matcher
 from kchurn.model.query import Query
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Snapshot, instant
-from kchurn.model.wording import count
+from kchurn.model.wording import NO_WRITER, count
 
 REPORTED_CHANGES = 10  # of each row
 DETAILED_CHANGES = 40
@@ -158,7 +158,7 @@ def _writes_by(ranking: Ranking) -> snapshot.WritesBy:
     for ranked in ranking.matched:
         for shape, counted in ranking.shapes_of(ranked.row):
             resources[ranked.row.key.resource] += counted.count
-            managers[shape.writer.manager or "unknown"] += counted.count
+            managers[shape.writer.manager or NO_WRITER] += counted.count
     return snapshot.WritesBy(resource=dict(sorted(resources.items())), manager=dict(sorted(managers.items())))
 
 

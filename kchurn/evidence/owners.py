@@ -7,15 +7,15 @@ from kchurn.evidence.conventions import deployment_of
 from kchurn.evidence.recent import Recent
 from kchurn.kube.catalogue import Catalogue
 from kchurn.kube.documents import Document
-from kchurn.model.resources import PODS, REPLICASETS, ObjectKey, stem
+from kchurn.model.resources import DAEMONSETS, PODS, REPLICASETS, REPLICATION_CONTROLLERS, STATEFULSETS, ObjectKey, stem
 
 MAX_WORKLOADS = 100_000
 
 _WHERE_SIZE_IS = {
     REPLICASETS: ("spec", "replicas"),
-    "statefulsets.apps": ("spec", "replicas"),
-    "replicationcontrollers": ("spec", "replicas"),
-    "daemonsets.apps": ("status", "desiredNumberScheduled"),
+    STATEFULSETS: ("spec", "replicas"),
+    REPLICATION_CONTROLLERS: ("spec", "replicas"),
+    DAEMONSETS: ("status", "desiredNumberScheduled"),
 }
 
 

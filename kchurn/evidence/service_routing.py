@@ -62,7 +62,7 @@ class ServiceRouting:
         else:
             new = read_route(key, document, event.time)
         self._put(key, new)
-        is_timely = counting and not event.late and event.type not in ("LISTED", "RELISTED")
+        is_timely = counting and event.is_timely
         is_comparable = old or event.type != "MODIFIED"
         change = self._change(event.time, key, old, new) if is_timely and is_comparable else None
         if not change:

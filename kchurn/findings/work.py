@@ -11,7 +11,17 @@ from kchurn.findings import values
 from kchurn.findings.field_changes import FieldChange, FieldChanges
 from kchurn.model.findings import Activity
 from kchurn.model.paths import Path, leaf, spell
-from kchurn.model.resources import DEPLOYMENTS, HPAS, JOBS, NODES, PODS, REPLICASETS
+from kchurn.model.resources import (
+    DAEMONSETS,
+    DEPLOYMENTS,
+    HPAS,
+    JOBS,
+    NODES,
+    PODS,
+    REPLICASETS,
+    REPLICATION_CONTROLLERS,
+    STATEFULSETS,
+)
 
 REST_SECONDS = 5  # between passes; a controller that wakes itself starts again at once
 SCALED_SECONDS = 20  # no autoscaler takes a step back sooner, time after time
@@ -25,9 +35,9 @@ _WORKLOADS = {
     REPLICASETS,
     HPAS,
     *JOBS,
-    "statefulsets.apps",
-    "daemonsets.apps",
-    "replicationcontrollers",
+    STATEFULSETS,
+    DAEMONSETS,
+    REPLICATION_CONTROLLERS,
     "poddisruptionbudgets.policy",
     "resourcequotas",
 }

@@ -7,14 +7,17 @@ import re
 
 from kchurn.model.resources import (
     CONFIGMAPS,
+    DAEMONSETS,
     DEPLOYMENTS,
     ENDPOINTS,
     HPAS,
     NODES,
     PODS,
     REPLICASETS,
+    REPLICATION_CONTROLLERS,
     SERVICES,
     SLICES,
+    STATEFULSETS,
     ObjectKey,
 )
 
@@ -55,9 +58,9 @@ _BY_FIELD = {
 _BY_OWNER = {
     REPLICASETS: "replicaset-controller",
     DEPLOYMENTS: "deployment-controller",
-    "statefulsets.apps": "statefulset-controller",
-    "daemonsets.apps": "daemon-set-controller",
-    "replicationcontrollers": "replication-controller",
+    STATEFULSETS: "statefulset-controller",
+    DAEMONSETS: "daemon-set-controller",
+    REPLICATION_CONTROLLERS: "replication-controller",
     "jobs.batch": "job-controller",
     "cronjobs.batch": "cronjob-controller",
 }

@@ -17,6 +17,7 @@ WatchState = Literal["listing", "watching", "forbidden", "failing", "gone"]
 WatchDetail = Literal["full", "metadata", "sampled", "unlisted"]
 SecretsMode = Literal["none", "metadata", "digest"]
 Sighting = Literal["LISTED", "RELISTED", "ADDED", "MODIFIED", "DELETED"]
+WRITES = frozenset({"ADDED", "MODIFIED", "DELETED"})  # the sightings that a watch gives
 
 
 class Impact(StrEnum):
@@ -92,6 +93,11 @@ class ObjectSeen(Event, frozen=True, tag="object"):
     partial: bool = False  # metadata only
     late: bool = False  # part of a backlog, so its time says little
     skim: bool = False  # to be counted but not diffed
+
+    @property
+    def is_timely(self) -> bool:
+        """Whether it was seen as it was written."""
+        return self.type in WRITES and not self.late
 
 
 class ListEnded(Event, frozen=True, tag="listed"):

@@ -1,5 +1,6 @@
 """What a view asks of the pipeline."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -73,8 +74,19 @@ class Query(Struct, frozen=True):
         )
 
     def terms(self) -> list[str]:
-        """The filter's words. A row must have each, and none of those that start with `!`."""
+        """The filter's words."""
         return self.text.lower().split()
+
+
+def matches(words: str, terms: Iterable[str]) -> bool:
+    """Whether `words` has each term, and none of those that start with `!`. A lone `!` is still being typed."""
+    for term in terms:
+        if not term.startswith("!"):
+            if term not in words:
+                return False
+        elif term != "!" and term[1:] in words:
+            return False
+    return True
 
 
 class Control(Struct, frozen=True):

@@ -12,7 +12,7 @@ MATCH_SECONDS = 2.0  # how far apart a request and the watch event that it cause
 NAME_NOT_LOGGED = "(name not logged)"  # as of an object that the server named
 FIRST_ERROR_CODE = 400  # of the HTTP codes
 
-READ_VERBS = ("get", "list", "watch")
+READ_VERBS = frozenset({"get", "list", "watch"})
 UPDATE_VERBS = ("update", "patch")
 
 

@@ -10,6 +10,7 @@ from kchurn.model.errors import WrongUsage
 
 CONFIGMAPS = "configmaps"
 CRDS = "customresourcedefinitions.apiextensions.k8s.io"
+DAEMONSETS = "daemonsets.apps"
 DEPLOYMENTS = "deployments.apps"
 ENDPOINTS = "endpoints"
 EVENTS = "events"
@@ -18,9 +19,11 @@ LEASES = "leases.coordination.k8s.io"
 NODES = "nodes"
 PODS = "pods"
 REPLICASETS = "replicasets.apps"
+REPLICATION_CONTROLLERS = "replicationcontrollers"
 SECRETS = "secrets"
 SERVICES = "services"
 SLICES = "endpointslices.discovery.k8s.io"
+STATEFULSETS = "statefulsets.apps"
 JOBS = ("jobs.batch", "cronjobs.batch")
 ROUTING = (SERVICES, ENDPOINTS, SLICES)
 
@@ -106,6 +109,11 @@ def resource_name(plural: str, group: str | None) -> str:
 def unaliased(resource: str) -> str:
     """The name that kchurn uses for a resource, which may have two."""
     return ALIASES.get(resource, resource)
+
+
+def flag_to_watch(resource: str) -> str:
+    """The flag that has kchurn watch a resource which it left out."""
+    return "--secrets metadata" if resource == SECRETS else f"-r {resource}"
 
 
 def store_behind(resource: str) -> str | None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 import humanize
@@ -12,6 +12,8 @@ import humanize
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 
 UNKNOWN_WRITER = "An unknown writer"  # begins a sentence
+NO_WRITER = "unknown"  # in place of a writer's name. Groups, metrics and `compare` go by it
+NAMED_RESOURCES = 6  # in one sentence
 
 # Each unit, its seconds, and from how many seconds it is used: "80 seconds" reads better than "1.3 minutes".
 _TIME_UNITS = (
@@ -105,6 +107,16 @@ def common_prefix(one: str, other: str) -> int:
         else:
             high = middle - 1
     return low
+
+
+def moment(time: datetime) -> str:
+    """`time` is in UTC."""
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def program_of(user_agent: str) -> str:
+    """Its name and version, without the platform that follows."""
+    return user_agent.partition(" ")[0]
 
 
 def short_user(user: str) -> str:

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from kchurn.model.comparison import ComparedFinding, ComparedRate, Comparison, Rate, RunInfo, Verdict
-from kchurn.model.wording import duration, number
+from kchurn.model.wording import duration, moment, number
 from kchurn.views import json_report, markdown_report, table_report
 from kchurn.views.causes import Cause
 from kchurn.views.markdown_syntax import bullets, code, escaped, prose
@@ -91,7 +91,7 @@ def _markdown_finding(one: ComparedFinding) -> str:
 
 def _run(run: RunInfo) -> str:
     start = run.window.start.astimezone(UTC)  # PowerShell rewrites times in the local zone
-    parts = [f"{duration(run.window.seconds)} from {start:%Y-%m-%d %H:%M:%S} UTC", run.source.context]
+    parts = [f"{duration(run.window.seconds)} from {moment(start)}", run.source.context]
     if run.source.namespaces:
         parts.append(f"-n {','.join(run.source.namespaces)}")
     return ", ".join(part for part in parts if part)

@@ -4,9 +4,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from kchurn.model.snapshot import Coverage, WatchCoverage
-from kchurn.model.wording import listing
-
-NAMED_RESOURCES = 6  # in one sentence
+from kchurn.model.wording import NAMED_RESOURCES, listing
 
 
 class Weight(IntEnum):

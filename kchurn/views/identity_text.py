@@ -2,9 +2,9 @@
 
 from kchurn.model.findings import Finding
 from kchurn.model.identities import Basis, Identity, SampledClient, Sampling, how_to_prove, proved
-from kchurn.model.resources import PODS
+from kchurn.model.resources import DAEMONSETS, PODS, STATEFULSETS
 from kchurn.model.snapshot import WriterCount
-from kchurn.model.wording import count, duration, listing, number, short_user
+from kchurn.model.wording import NO_WRITER, count, duration, listing, number, short_user
 
 SHOWN_IDENTITIES = 3  # the JSON report has the rest
 SHOWN_NAMES = 2  # of pods, and of images
@@ -13,8 +13,8 @@ UNPROVED = "Client not proved"
 # A custom resource's kind cannot be told from its plural, so it goes by that.
 _KINDS = {
     "deployments.apps": "Deployment",
-    "statefulsets.apps": "StatefulSet",
-    "daemonsets.apps": "DaemonSet",
+    STATEFULSETS: "StatefulSet",
+    DAEMONSETS: "DaemonSet",
     "replicasets.apps": "ReplicaSet",
     "jobs.batch": "Job",
 }
@@ -51,7 +51,7 @@ def group_key(writer: WriterCount) -> str:
     clients = proved(writer.identities)
     if clients and not writer.user:
         return clients[0].name
-    return writer.user or writer.manager or "unknown"
+    return writer.user or writer.manager or NO_WRITER
 
 
 def extent(sampling: Sampling) -> str:

@@ -9,7 +9,7 @@ from kchurn.model.changes import DiffLine
 from kchurn.model.findings import Finding
 from kchurn.model.paths import is_private
 from kchurn.model.snapshot import ClientRate, Row, Snapshot
-from kchurn.model.wording import listing, number, shorten
+from kchurn.model.wording import listing, moment, number, shorten
 from kchurn.views import diff_text, evidence_text, identity_text, phrases, tables
 from kchurn.views.causes import Cause, causes
 from kchurn.views.gaps import gaps
@@ -52,7 +52,7 @@ def _touches(client: ClientRate, rows: Sequence[Row]) -> bool:
 
 
 def _blocks(snapshot: Snapshot, show_values: bool) -> Iterator[str]:
-    start = f"{snapshot.window.start:%Y-%m-%d %H:%M:%S} UTC"
+    start = moment(snapshot.window.start)
     seen = f"Seen: {phrases.totals(snapshot)}, from {start}, by kchurn {__version__}"
     yield "# kchurn report"
     yield bullets([f"Source: {escaped(phrases.source(snapshot))}", seen])

@@ -5,19 +5,14 @@ from collections.abc import Iterator
 from itertools import islice
 
 from kchurn.model import wording
-from kchurn.model.changes import Scope
 from kchurn.model.identities import account_of, proved
 from kchurn.model.snapshot import Counters, FieldCount, RecentChange, Row, Snapshot, WriterCount
-from kchurn.model.wording import count, duration, number, short_user
+from kchurn.model.wording import count, duration, number, scope, short_user
 
 UNKNOWN = "unknown"
 FIGHT = " ⇄ "
 TELLING_WRITES = 3  # the net change of fewer says no more than their diffs
 LISTED_NET_CHANGES = 5
-
-
-def scope(name: Scope) -> str:
-    return wording.scope(name)
 
 
 def change(row: Counters) -> str:

@@ -13,7 +13,7 @@ from kchurn.model.findings import RANK, Finding
 from kchurn.model.identities import proved
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.storage import StoredResource
-from kchurn.model.wording import printable
+from kchurn.model.wording import NO_WRITER, printable
 
 # Each series costs Prometheus memory, and a cluster can have any number of namespaces and managers.
 MAX_LABEL_SETS = 5000  # past it, new namespaces and managers are counted as OTHER
@@ -59,7 +59,7 @@ class Exporter:
             action=shape.action,
             resource=change.key.resource,
             namespace=change.key.namespace or "",
-            manager=shape.writer.manager or "unknown",
+            manager=shape.writer.manager or NO_WRITER,
             scope=shape.scope if shape.action == "update" else "",
         )
         if write not in self._writes and len(self._writes) >= MAX_LABEL_SETS:

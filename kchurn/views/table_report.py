@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kchurn.model import wording
 from kchurn.model.findings import Finding
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.wording import printable
@@ -110,7 +111,7 @@ class _Cell:
             shown = shortening.path(shown, options.max_width)
         elif self.heading.holds == "object":
             shown = shortening.name(shown, options.max_width)
-        style = styled.ANNOTATION if self.content == phrases.scope("annotations") else ""
+        style = styled.ANNOTATION if self.content == wording.scope("annotations") else ""
         yield Text(shown, style, no_wrap=True, overflow="ellipsis")
 
 

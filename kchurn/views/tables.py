@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from kchurn.model.identities import SampledClient
 from kchurn.model.snapshot import ClientRate, Counters, Group, RequestRate, Row, Snapshot
 from kchurn.model.storage import Storage
-from kchurn.model.wording import number, size
+from kchurn.model.wording import number, program_of, size
 from kchurn.views import cost_text, identity_text, phrases, storage_text
 
 MAX_REQUEST_ROWS = 10  # the JSON report has the rest
@@ -114,5 +114,5 @@ def _request(rate: RequestRate) -> Line:
 
 def _client(client: ClientRate) -> Line:
     figures = [number(amount) for amount in (client.per_second, client.requests, client.noop_writes)]
-    program = client.user_agent.partition(" ")[0]
+    program = program_of(client.user_agent)
     return Line([cost_text.server_time(client), *figures, client.user, client.pod or "", program])

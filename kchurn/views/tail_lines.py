@@ -4,11 +4,12 @@ from msgspec import json
 from rich.console import Console
 from rich.text import Text
 
+from kchurn.model import wording
 from kchurn.model.identities import Identity, either
 from kchurn.model.resources import ObjectKey
 from kchurn.model.tailed import TailedChange
 from kchurn.model.wording import short_user
-from kchurn.views import diff_text, json_report, phrases, styled
+from kchurn.views import diff_text, json_report, styled
 from kchurn.views.styled import FAINT, text
 
 INDENT = "    "
@@ -47,7 +48,7 @@ def _heading(change: TailedChange) -> Text:
     if not change.scope:
         return heading
     return text(
-        heading, ": ", (phrases.scope(change.scope), styled.ANNOTATION if change.scope == "annotations" else "")
+        heading, ": ", (wording.scope(change.scope), styled.ANNOTATION if change.scope == "annotations" else "")
     )
 
 

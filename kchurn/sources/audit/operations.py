@@ -6,10 +6,9 @@ from urllib.parse import parse_qs
 from msgspec import Struct
 
 from kchurn.model.changes import Action
+from kchurn.model.requests import READ_VERBS
 from kchurn.model.resources import STREAMING_SUBRESOURCES, is_review, resource_name, unaliased
 from kchurn.sources.audit.native import CREATED, FIRST_FAILURE
-
-READ_VERBS = frozenset({"get", "list", "watch"})
 
 _LATER_PAGE = "continue=1"
 _NARROWING = ("labelSelector=", "fieldSelector=", "continue=")

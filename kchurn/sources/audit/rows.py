@@ -8,10 +8,10 @@ from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
 
 from kchurn.kube.documents import Document
 from kchurn.model.memo import Memo
-from kchurn.model.requests import Client, Request
+from kchurn.model.requests import READ_VERBS, Client, Request
 from kchurn.model.resources import SECRETS
 from kchurn.sources.audit.native import QUEUE_WAIT, STAGES_LEFT, TOO_MANY_REQUESTS, AuditEvent, User
-from kchurn.sources.audit.operations import READ_VERBS, Asked, Operation, operation_of, selector_in
+from kchurn.sources.audit.operations import Asked, Operation, operation_of, selector_in
 from kchurn.sources.digests import Digester
 from kchurn.sources.secret_values import conceal
 

@@ -7,6 +7,7 @@ from kchurn.identities.permissions import CLUSTER_BINDINGS, CLUSTER_ROLES, ROLE_
 from kchurn.model.events import SecretsMode
 from kchurn.model.resources import (
     CONFIGMAPS,
+    DAEMONSETS,
     ENDPOINTS,
     EVENTS,
     NODES,
@@ -21,7 +22,6 @@ from kchurn.model.settings import Settings
 from kchurn.sources.cluster.clients import in_flight
 from kchurn.sources.selection import Chosen
 
-DAEMONSETS = "daemonsets.apps"
 PROXY_NAMESPACE = "kube-system"
 PROXY_CONFIGMAPS = ("kube-proxy", "kube-proxy-config")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.snapshot import instant
-from kchurn.model.wording import listing
+from kchurn.model.wording import listing, moment
 from kchurn.sources.file_names import shown_name
 from kchurn.sources.recordings.folder import is_barely_begun
 from kchurn.sources.recordings.reader import Deleted, NotARecording, Recording
@@ -105,7 +105,7 @@ def _require_one_cluster(recordings: list[Recording]) -> None:
 def _require_no_overlap(recordings: list[Recording]) -> None:
     for earlier, later in pairwise(recordings):
         if start_of(later) < earlier.outline.end - OVERLAP_SECONDS:
-            when = f"{instant(start_of(later)):%Y-%m-%d %H:%M:%S} UTC"
+            when = moment(instant(start_of(later)))
             raise WrongUsage(
                 f"{earlier.path} and {later.path} overlap from {when}, so writes would count twice. Give one of them."
             )

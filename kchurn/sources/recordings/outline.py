@@ -7,7 +7,7 @@ from typing import Annotated, BinaryIO
 import zstandard
 from msgspec import DecodeError, Meta, Struct, json
 
-from kchurn.model.events import Event, ObjectSeen, Ready, Started
+from kchurn.model.events import WRITES, Event, ObjectSeen, Ready, Started
 from kchurn.model.interruptions import Interrupted, Resumed
 from kchurn.model.overview import FindingSpan
 from kchurn.sources.recordings.encoding import LAST_TIME, new_stream
@@ -18,7 +18,6 @@ MAX_OUTLINE_BYTES = 4 << 20  # a segment's is a few kilobytes, so a larger claim
 # last of its content, so that it can be found from the file's end.
 _SKIPPABLE_MAGIC = 0x184D2A50
 _HEAD = struct.Struct("<II")  # the magic number, and the size of the content
-_WRITES = frozenset({"ADDED", "MODIFIED", "DELETED"})
 
 _Time = Annotated[float, Meta(ge=0, lt=LAST_TIME)]
 
@@ -52,7 +51,7 @@ class Outline(Struct, omit_defaults=True):
 
 
 def is_write(event: ObjectSeen) -> bool:
-    return event.type in _WRITES and not event.context
+    return event.type in WRITES and not event.context
 
 
 def as_trailer(outline: Outline) -> bytes:

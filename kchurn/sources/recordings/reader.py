@@ -13,6 +13,7 @@ from msgspec import DecodeError, json
 from kchurn.model.errors import CannotObserve
 from kchurn.model.events import Discovered, Ended, Event, Impact, Notice, Started, Tick
 from kchurn.model.snapshot import instant
+from kchurn.model.wording import moment
 from kchurn.sources.file_names import shown_name
 from kchurn.sources.lines import LineTooLong, read_lines
 from kchurn.sources.recordings.condensing import condensed
@@ -177,7 +178,7 @@ class Recording:
             yield from self._early_end(last_time, is_damaged=is_damaged or bool(content.error))
 
     def _early_end(self, time: float, *, is_damaged: bool) -> Iterator[Event]:
-        when = f"{instant(time):%Y-%m-%d %H:%M:%S} UTC"
+        when = moment(instant(time))
         # A copy of a recorder's folder holds no lock, so an unfinished segment is never taken for damage.
         if not is_damaged and (self._is_being_written or self.header.segment):
             text = f"The recording is still being written, or was when it stopped; it was read up to {when}."

@@ -116,7 +116,7 @@ class State:
         except DecodeError:
             return
         if event.type != "DELETED":
-            timely = not event.late and event.type not in ("LISTED", "RELISTED")
+            timely = event.is_timely
             self._context.put(Version(key, "", "", event.time, timely=timely, owner=None), document, hot=False)
         elif version := self._context.get(key):
             self._context.remove(version)

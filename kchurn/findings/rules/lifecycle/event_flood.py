@@ -6,7 +6,18 @@ from kchurn.findings import cost, rhythm
 from kchurn.findings.result import Result
 from kchurn.findings.rule import Rule, Rules
 from kchurn.model.findings import Progress
-from kchurn.model.resources import DEPLOYMENTS, EVENTS, HPAS, JOBS, NODES, PODS, REPLICASETS, ObjectKey
+from kchurn.model.resources import (
+    DAEMONSETS,
+    DEPLOYMENTS,
+    EVENTS,
+    HPAS,
+    JOBS,
+    NODES,
+    PODS,
+    REPLICASETS,
+    STATEFULSETS,
+    ObjectKey,
+)
 from kchurn.model.wording import number, size
 
 LEAST_EVENTS = 10
@@ -20,7 +31,7 @@ EVENTS_AN_OBJECT = 5  # in a rollout or a pass, at most
 PASS_SECONDS = 10  # an ordinary Event about each object no more often than this tells of a pass
 CITED_SUBJECTS = 10
 
-_WORKLOADS = {PODS, REPLICASETS, DEPLOYMENTS, NODES, HPAS, *JOBS, "statefulsets.apps", "daemonsets.apps"}
+_WORKLOADS = {PODS, REPLICASETS, DEPLOYMENTS, NODES, HPAS, *JOBS, STATEFULSETS, DAEMONSETS}
 
 _ADVICE = (
     "Deal with what the Events report. Their source should shorten its messages and emit one Event when a state "

@@ -12,7 +12,18 @@ from kchurn.findings.result import Result, SetsOff
 from kchurn.findings.rule import Cluster, Rule, Rules
 from kchurn.model.findings import FindingCost, Progress
 from kchurn.model.requests import NAME_NOT_LOGGED
-from kchurn.model.resources import DEPLOYMENTS, EVENTS, JOBS, NODES, PODS, REPLICASETS, ObjectKey
+from kchurn.model.resources import (
+    DAEMONSETS,
+    DEPLOYMENTS,
+    EVENTS,
+    JOBS,
+    NODES,
+    PODS,
+    REPLICASETS,
+    REPLICATION_CONTROLLERS,
+    STATEFULSETS,
+    ObjectKey,
+)
 from kchurn.model.wording import count, duration, size
 
 CREATES = 10
@@ -32,7 +43,7 @@ FINISHED_FACTOR = 5  # finished work may pile up this much further before it is 
 LEAKED = 100_000
 LEAKED_PODS_OR_EVENTS = 300_000  # twice the pods that Kubernetes supports
 
-_WORKLOADS = (REPLICASETS, "statefulsets.apps", "daemonsets.apps", "replicationcontrollers", *JOBS)
+_WORKLOADS = (REPLICASETS, STATEFULSETS, DAEMONSETS, REPLICATION_CONTROLLERS, *JOBS)
 # One of these comes with each new node, pod or Service.
 _COMPANIONS = re.compile(
     r"(nodes|persistentvolumes?(claims)?|endpoints|endpointslices|ipaddresses|csinodes|volumeattachments"

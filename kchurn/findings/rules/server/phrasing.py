@@ -10,7 +10,7 @@ from kchurn.findings.rhythm import lasts_between_scrapes
 from kchurn.findings.traffic import ResourceTraffic
 from kchurn.model.findings import FindingCost, Progress
 from kchurn.model.resources import ObjectKey
-from kchurn.model.wording import short_user
+from kchurn.model.wording import program_of, short_user
 
 _FETCH_AUDIT_LOG = {
     "EKS": "On EKS, turn on the control plane's audit logging and fetch the last 15 minutes with `aws logs "
@@ -104,7 +104,7 @@ def client_result(
     whole = extent(spans)
     server_seconds = sum(span.server_seconds - span.queued_seconds for span in spans if span.server_seconds)
     server_seconds_per_minute = 60 * server_seconds / max(whole.seconds, 1) or None
-    program = client.user_agent.partition(" ")[0]
+    program = program_of(client.user_agent)
     name = short_user(client.user)
     if client.impersonated_user:
         name += f" as {client.impersonated_user}"

@@ -15,6 +15,7 @@ from kchurn.findings.result import Result
 from kchurn.findings.rule import Rule, Rules
 from kchurn.findings.rules.server.phrasing import client_result, extent, lists_of, named_objects, resource_result
 from kchurn.findings.traffic import LEAST_REQUESTS, WASTED_PER_SECOND, WRITES, ResourceTraffic, is_own, is_unwatchable
+from kchurn.model.identities import account_of
 from kchurn.model.requests import READ_VERBS
 from kchurn.model.resources import LEASES
 from kchurn.model.wording import count, duration, listing, number
@@ -225,8 +226,9 @@ def _even_spacing_seconds(asker: ClientRequests) -> float | None:
 def _possible_trigger(evidence: Evidence, asker: ClientRequests, looped: dict[Target, Span]) -> ObjectHistory | None:
     """The hottest object beside the client or its targets, if it was still being written as the loop went on."""
     namespaces = {target.namespace for target in looped}
-    if asker.client.user.startswith("system:serviceaccount:"):
-        namespaces.add(asker.client.user.split(":")[2])
+    if account := account_of(asker.client.user):
+        own_namespace, _ = account
+        namespaces.add(own_namespace)
     first_read = min(span.first for span in looped.values())
     last_read = max(span.last for span in looped.values())
     hot = []

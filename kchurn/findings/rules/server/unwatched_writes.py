@@ -7,7 +7,7 @@ from kchurn.findings.result import Result
 from kchurn.findings.rule import Rule, Rules
 from kchurn.findings.rules.server.phrasing import resource_result
 from kchurn.findings.traffic import WASTED_PER_SECOND, ResourceTraffic
-from kchurn.model.resources import EVENTS, LEASES, SECRETS
+from kchurn.model.resources import EVENTS, LEASES, flag_to_watch
 from kchurn.model.wording import number
 
 
@@ -17,7 +17,7 @@ def check(evidence: Evidence, traffic: ResourceTraffic) -> Result | None:
     if rate <= WASTED_PER_SECOND or resource in (LEASES, EVENTS) or evidence.watches.covers(resource):
         return None
     summary = f"{number(rate)} writes a second are stored to {resource}, which kchurn is not watching"
-    flag = "--secrets metadata" if resource == SECRETS else f"-r {resource}"
+    flag = flag_to_watch(resource)
     return replace(
         resource_result(evidence, traffic, progress="unclear", per_second=rate, summary=summary, advice=""),
         advice=f"Run kchurn with `{flag}` to see which objects, and who writes them.",

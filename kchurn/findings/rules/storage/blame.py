@@ -13,7 +13,7 @@ from kchurn.findings.rules.storage.forecast import Culprit
 from kchurn.findings.traffic import UPDATES
 from kchurn.model.changes import Writer
 from kchurn.model.requests import FIRST_ERROR_CODE
-from kchurn.model.resources import SECRETS, ObjectKey
+from kchurn.model.resources import ObjectKey, flag_to_watch
 from kchurn.model.storage import GrowsBy
 from kchurn.model.wording import number, size
 
@@ -151,7 +151,7 @@ def _clause(culprit: Culprit, grows_by: GrowsBy, writers: Sequence[Writer], name
 
 
 def _how_to_see(evidence: Evidence, resource: str, grows_by: GrowsBy) -> str:
-    flag = "--secrets metadata" if resource == SECRETS else f"-r {resource}"
+    flag = flag_to_watch(resource)
     if evidence.started.namespaces or evidence.started.selector:
         flag = f"-A {flag}"
     unknown = "name no writer or namespace"

@@ -9,7 +9,7 @@ from msgspec import DecodeError, Raw
 from kchurn.evidence.coverage import Watches
 from kchurn.identities.survey import NEEDED_RESOURCES, Place, watches_suffice
 from kchurn.kube.documents import Document
-from kchurn.model.events import Event, Notice, ObjectSeen, Sink, Started, WatchChanged
+from kchurn.model.events import WRITES, Event, Notice, ObjectSeen, Sink, Started, WatchChanged
 from kchurn.sources.cluster.client import ApiClient, Failure
 from kchurn.sources.cluster.clients.reading import Reading
 from kchurn.sources.cluster.clock import Clock
@@ -26,7 +26,6 @@ _FORBIDDEN = (
     "Listing roles, bindings or pods is forbidden, so no writer's workload is inferred. "
     "`kchurn rbac` prints the rules for that."
 )
-_WRITES = ("ADDED", "MODIFIED", "DELETED")
 
 
 class RightsReader(Feed):
@@ -47,7 +46,7 @@ class RightsReader(Feed):
 
     def see(self, event: Event) -> None:
         if isinstance(event, ObjectSeen):
-            if self._is_needed and event.type in _WRITES and not event.context:
+            if self._is_needed and event.type in WRITES and not event.context:
                 self._written[event.resource].append(event.body)
         elif isinstance(event, WatchChanged):
             self._watches.see(event)

@@ -14,7 +14,7 @@ import aiohttp
 from msgspec import DecodeError, Raw
 
 from kchurn.kube.jsontext import decode
-from kchurn.model.events import ObjectSeen, Sighting
+from kchurn.model.events import WRITES, ObjectSeen, Sighting
 from kchurn.model.resources import CRDS, SECRETS
 from kchurn.sources.cluster import wire
 from kchurn.sources.cluster.client import Failure
@@ -32,8 +32,6 @@ OBJECTS_BETWEEN_PAUSES = 100  # a few milliseconds of a list, after which watche
 BUSY_EVENTS_PER_SECOND = 100
 GATHER_SECONDS = 0.08  # too short to matter to a rule, or to be seen on the screen
 FULL_CHUNK_BYTES = 200_000  # a chunk this large is a batch already, and more is waiting
-
-_WRITES = ("ADDED", "MODIFIED", "DELETED")
 
 
 class Malformed(Exception):
@@ -181,7 +179,7 @@ class Reader:
                 event = _decode_event(line)
                 if last_revision and _revision(event) > last_revision:
                     return True
-                if event.type in _WRITES:
+                if event.type in WRITES:
                     self._emit(stamp, cast(Sighting, event.type), event.object, late=late, skim=overload.skims())
                     overload.events += 1
                     last_write = event
@@ -218,7 +216,7 @@ class Reader:
 def _decode_event(line: bytes) -> wire.WatchEvent:
     """A write or a bookmark. An error that the server sent in the stream is raised."""
     event = decode(wire.WATCH_EVENT, line)
-    if event.type in _WRITES or event.type == "BOOKMARK":
+    if event.type in WRITES or event.type == "BOOKMARK":
         return event
     if event.type != "ERROR":
         raise Malformed

@@ -7,7 +7,7 @@ from rich.text import Text
 from kchurn.model import managers
 from kchurn.model.identities import proved
 from kchurn.model.snapshot import Counters, Ownership, WriterCount
-from kchurn.model.wording import count, listing
+from kchurn.model.wording import NO_WRITER, count, listing
 from kchurn.views import identity_text, shortening
 from kchurn.views.styled import FAINT, NAME, text
 from kchurn.views.tui.tabs.tab import Tab
@@ -68,7 +68,7 @@ def _clients(writer: WriterCount) -> list[str]:
 
 
 def _who(writer: WriterCount) -> str:
-    name = writer.manager or writer.user or "unknown"
+    name = writer.manager or writer.user or NO_WRITER
     clients = _clients(writer)
     if clients and writer.manager:
         return f"{listing(clients)} ({name})"

@@ -8,7 +8,7 @@ from rich.text import Text
 from kchurn.model.identities import ClientKey, SampledClient, Sampling, account_of
 from kchurn.model.resources import PODS, ObjectKey
 from kchurn.model.snapshot import ClientRate, Snapshot
-from kchurn.model.wording import count, listing, number, short_user
+from kchurn.model.wording import count, listing, number, program_of, short_user
 from kchurn.views import cost_text, identity_text, shortening
 from kchurn.views.styled import FAINT, NAME, text
 from kchurn.views.tui.columns import Column, plain
@@ -58,7 +58,7 @@ class Clients(ListView[_Client]):
         Column("NO-OPS", plain(lambda client: client.noop_writes and number(client.noop_writes)), least=7, right=True),
         _USER,
         _MOSTLY,
-        Column("AGENT", plain(lambda client: client.user_agent.partition(" ")[0]), least=11, most=36),
+        Column("AGENT", plain(lambda client: program_of(client.user_agent)), least=11, most=36),
         Column("POD", plain(lambda client: client.pod), least=12, most=40, from_width=120),
     )
 

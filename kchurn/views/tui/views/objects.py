@@ -6,6 +6,7 @@ from functools import partial
 
 from rich.text import Text
 
+from kchurn.model import wording
 from kchurn.model.findings import COSTS, Finding
 from kchurn.model.resources import assumed_resource
 from kchurn.model.snapshot import Row, Snapshot
@@ -18,7 +19,7 @@ from kchurn.views.tui.session import Session
 from kchurn.views.tui.views import ranked
 
 _AFTERTHOUGHTS = (*COSTS, "read-loop")  # they cite a row, but do not say how it changes
-_ANNOTATION_ONLY = (phrases.scope("annotations"), "annot-only", "annot")
+_ANNOTATION_ONLY = (wording.scope("annotations"), "annot-only", "annot")
 _BRIEF_KINDS = {"EndpointSlice": "EndptSlice"}  # kubectl has no short name for it
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 from rich.text import Text
 
 from kchurn.model.query import Asked, RequestSort
+from kchurn.model.requests import READ_VERBS
 from kchurn.model.snapshot import ClientRate, RequestRate, Snapshot
 from kchurn.model.wording import number
 from kchurn.views import cost_text
@@ -23,8 +24,6 @@ from kchurn.views.tui.views.view import Hints, ListView, Pane
 SERVER_TIME = Column("SERVER TIME", plain(server_time, "bold"), least=12, right=True, sort="time")
 PER_SECOND = Column("/S", plain(lambda row: number(row.per_second), "bold"), least=6, right=True, sort="count")
 HINTS: Hints = {"open": "open", "sort": "sort", "enlarge": "enlarge", "prompt('/')": "filter", "leave": "back"}
-
-_READS = ("get", "list", "watch")
 
 
 def code(rate: RequestRate) -> Text:
@@ -78,7 +77,7 @@ class Requests(ListView[RequestRate]):
 
     def inside(self, row: RequestRate, place: Place) -> Place:
         """A read changes no object, so it leads to who sends it."""
-        if row.verb in _READS or row.resource.startswith("/"):
+        if row.verb in READ_VERBS or row.resource.startswith("/"):
             return Place(CLIENTS, asked=Asked(row.verb, row.resource), title=f"{row.verb} {row.resource}")
         return objects_of("resource", row.resource)
 

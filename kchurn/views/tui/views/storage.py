@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from kchurn.model.resources import SECRETS, ObjectKey
+from kchurn.model.resources import ObjectKey, flag_to_watch
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.storage import Contents, GrowsBy, MeasuredBy, StoredResource
-from kchurn.model.wording import number
+from kchurn.model.wording import NO_WRITER, number
 from kchurn.views import shortening, storage_text
 from kchurn.views.causes import causes
 from kchurn.views.storage_text import amount, change
@@ -138,7 +138,7 @@ def _parts(resource: StoredResource, contents: Contents) -> Iterator[Part]:
             growth=change(one.growth_bytes_per_minute),
         )
     for creator in contents.creators:
-        writer = creator.writer or "unknown"
+        writer = creator.writer or NO_WRITER
         yield Part(
             kind="creator",
             name=writer,
@@ -161,7 +161,7 @@ def _parts(resource: StoredResource, contents: Contents) -> Iterator[Part]:
 def _why_unopened(resource: str, snapshot: Snapshot) -> str:
     if any(line.resource == resource and line.state == "watching" for line in snapshot.coverage.resources):
         return "None of its objects has been seen."
-    flag = "--secrets metadata" if resource == SECRETS else f"-r {resource}"
+    flag = flag_to_watch(resource)
     return f"Not watched: `{flag}` shows their namespaces and creators."
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from rich.text import Text
 
+from kchurn.model.query import matches
 from kchurn.model.resources import ObjectKey
 from kchurn.model.snapshot import Snapshot
 from kchurn.model.wording import number
@@ -106,6 +107,4 @@ class ListView(View[RowT]):
 
     def _matches(self, row: RowT, terms: list[str]) -> bool:
         words = " ".join(str(word) for word in self.words(row) if word).lower()
-        unwanted = [term[1:] for term in terms if term.startswith("!") and term != "!"]
-        wanted = [term for term in terms if not term.startswith("!")]
-        return all(term in words for term in wanted) and not any(term in words for term in unwanted)
+        return matches(words, terms)
