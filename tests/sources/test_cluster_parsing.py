@@ -1,5 +1,6 @@
 """What the cluster source reads out of text: kube-proxy's configuration and the API server's metrics."""
 
+import tracemalloc
 from collections import Counter
 
 import pytest
@@ -52,3 +53,21 @@ def test_a_scrape_gives_the_same_sample_however_it_is_cut(chunk_bytes):
     assert (sample.etcd_updates, sample.etcd_deletes) == ({"pods": 4, "nodes": 0, "events": 0}, {"pods": 3})
     assert sample.stored_writes == {"events": 5, "widgets.example.io": 30}
     assert sample.served_versions == {"widgets.example.io": 3}
+
+
+def test_parsing_a_scrape_makes_no_copy_of_it():
+    def parsed(scrape):
+        lines = NeededLines()
+        lines.feed(scrape)
+        tracemalloc.start()
+        try:
+            sample = parse(lines.text(), time=0, served=Served(), own_requests={}, own_costs={})
+            return sample, tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    parsed(SCRAPE)  # the first one imports the parser
+    more = b'\napiserver_request_total{code="200",resource="pods",verb="PUT"} 1' * 3000
+    sample, peak_bytes = parsed(SCRAPE + more)
+    assert sample.requests == (("pods", "update", 200, 3007),)
+    assert peak_bytes < len(more) / 2

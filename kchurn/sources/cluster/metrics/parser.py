@@ -1,9 +1,10 @@
 """Reads the few series that kchurn needs from the API server's /metrics, under either set of labels."""
 
+import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from kchurn.model.events import MetricsSample
 from kchurn.model.resources import EVENTS, STREAMING_SUBRESOURCES, plural_of, resource_name, unaliased
@@ -34,22 +35,24 @@ class NeededLines:
     """Keeps what `parse` needs of a scrape as it arrives. With many CRDs, the whole is over 100 MB."""
 
     def __init__(self) -> None:
-        self._kept: list[bytes] = []
+        self._kept = io.BytesIO()
         self._unfinished = b"\n"
 
     def feed(self, chunk: bytes) -> None:
         text = self._unfinished + chunk
         last_newline = text.rfind(b"\n")
-        self._kept += _NEEDED.findall(text, 0, last_newline)
+        self._kept.writelines(_NEEDED.findall(text, 0, last_newline))
         self._unfinished = text[last_newline : last_newline + _LONGEST_LINE_BYTES]
 
-    def text(self) -> str:
+    def text(self) -> TextIO:
+        """To be read once, a line at a time. As one string, it would take the parser six times its size."""
         self.feed(b"\n")
-        return b"".join(self._kept).decode(errors="replace") + "\n"
+        self._kept.seek(0)
+        return io.TextIOWrapper(self._kept, "utf-8", errors="replace", newline="\n")
 
 
 def parse(
-    text: str,
+    text: TextIO,
     *,
     time: float,
     served: Served,
@@ -111,10 +114,10 @@ def parse(
     )
 
 
-def _samples(text: str) -> Iterator["Sample"]:
-    from prometheus_client.parser import text_string_to_metric_families
+def _samples(text: TextIO) -> Iterator["Sample"]:
+    from prometheus_client.parser import text_fd_to_metric_families
 
-    for family in text_string_to_metric_families(text):
+    for family in text_fd_to_metric_families(text):
         yield from family.samples
 
 
