@@ -130,9 +130,23 @@ async def test_it_shows_progress_then_what_is_not_watched_and_stale_data_never_l
         await driver.refresh()
         assert "Forbidden: pods" in driver.text and "No writes in 45 seconds of looking" in driver.text
         for resource in ("services", "endpoints"):
-            sim.feed(events.WatchChanged(sim.now, resource, None, "failing", reason="connection refused"))
+            sim.feed(events.WatchChanged(sim.now, resource, None, "failing", "full", "connection refused"))
         await driver.refresh()
         assert "STALE" in driver.text and "writes/min" not in driver.text
+
+
+async def test_resources_that_found_no_room_make_it_incomplete_and_not_disconnected():
+    sim = Simulation(healthy=False, window_seconds=300)
+    for number in range(20):
+        sim.feed(events.WatchChanged(sim.now, f"kinds{number}.example.io", None, "failing", reason="no room"))
+    sim.begin()
+    sim.wait(45)
+    async with screen(Simulated(sim)) as driver:
+        assert "INCOMPLETE" in driver.text and "STALE" not in driver.text
+        for line in list(sim.pipeline.evidence.watches.lines.values()):
+            sim.feed(events.WatchChanged(sim.now, line.resource, None, "failing", reason="connection refused"))
+        await driver.refresh()
+        assert "STALE" in driver.text
 
 
 async def test_text_from_the_cluster_is_shown_as_text_everywhere():

@@ -54,9 +54,13 @@ def _state(snapshot: Snapshot, paused: bool) -> Text:
 
 
 def _is_disconnected(snapshot: Snapshot) -> bool:
-    """Whether most of the watches that could be live are not."""
-    states = [line.state for line in snapshot.coverage.resources if line.state not in ("forbidden", "gone")]
-    return states.count("watching") < len(states) / 2
+    """Whether no watch is live, or most of those that had begun are down. One that found no room never began."""
+    lines = [line for line in snapshot.coverage.resources if line.state not in ("forbidden", "gone")]
+    live = sum(line.state == "watching" for line in lines)
+    if not live:
+        return bool(lines)
+    down = sum(line.state != "watching" and line.detail is not None for line in lines)
+    return down > live
 
 
 def banner(snapshot: Snapshot, console: Console, *, width: int, height: int) -> list[Text]:
