@@ -31,9 +31,8 @@ from kchurn.model.interruptions import Interrupted, Resumed
 from kchurn.model.logged import RequestsLogged
 from kchurn.model.requests import LoggedWrite, Request, RequestBatch
 from kchurn.model.resources import ENDPOINTS
-from kchurn.model.settings import PROGRAMS_BYTES, Settings
+from kchurn.model.settings import Settings
 
-LEAST_SPARE_SHARE = 1 / 8  # of a limit that is too small even for those
 # Shares of what --max-memory leaves. The rest is for the watches, and what the allocator does not give back.
 VERSIONS_SHARE = 0.4
 RECENT_VERSIONS_SHARE = 0.04  # only with a window, and then out of the share above
@@ -55,8 +54,7 @@ class Pipeline:
         self.ticks_run_rules = True  # and so does the end. A replay turns this off while it hurries
         self.marked_at: float | None = None
         self._on_change = on_change
-        limit_bytes = settings.max_memory_bytes
-        self._spare_bytes = max(limit_bytes - PROGRAMS_BYTES, limit_bytes * LEAST_SPARE_SHARE)
+        self._spare_bytes = settings.spare_bytes
         self._handlers: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._forget_everything(settings.window_seconds, keep_findings=False)
         self.handle(events.Rewound, self._rewound)

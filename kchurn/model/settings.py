@@ -8,6 +8,7 @@ from kchurn.model.events import KubeProxy, SecretsMode
 
 MIB = 1 << 20
 PROGRAMS_BYTES = 140 * MIB  # of --max-memory, for the interpreters and the screen
+LEAST_SPARE_SHARE = 1 / 8  # of a limit that is too small even for those
 DAY_SECONDS = 86400
 DEFAULT_WINDOW_SECONDS = 300.0
 
@@ -110,3 +111,8 @@ class Settings(Struct, frozen=True):
     allowed: tuple[Allowance, ...] = ()
     verbose: bool = False
     log_file: str | None = None
+
+    @property
+    def spare_bytes(self) -> float:
+        """What --max-memory leaves for the stores to share."""
+        return max(self.max_memory_bytes - PROGRAMS_BYTES, self.max_memory_bytes * LEAST_SPARE_SHARE)

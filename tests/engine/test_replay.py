@@ -206,6 +206,15 @@ def test_a_checkpoint_holds_all_that_the_screen_shows(monkeypatch):
     assert go(player, time) == straight
 
 
+def test_checkpoints_take_their_share_of_what_the_programs_leave(night, as_if_large, monkeypatch):
+    monkeypatch.setattr(survey, "WHOLE_WRITES", 10_000)
+    monkeypatch.setattr("kchurn.model.settings.PROGRAMS_BYTES", 3_300_000)
+    player = Player(source_of(night / "whole", max_memory_bytes=4_000_000))
+    assert player.work_ahead(FOR_EVER)
+    held_bytes = sum(len(one.packed) for one in player._routes.checkpoints._kept)
+    assert 0 < held_bytes <= 700_000 * checkpoints.MEMORY_SHARE
+
+
 @pytest.mark.parametrize("large", [False, True])
 def test_the_overview_has_the_burst_the_fight_and_the_gap(night, request, large):
     if large:

@@ -7,7 +7,7 @@ import io
 import pickle
 from bisect import bisect_right, insort
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -20,7 +20,7 @@ from kchurn.findings.rule import Rule
 from kchurn.kube.documents import Document
 from kchurn.sources.files import FileSource
 
-MEMORY_SHARE = 0.2  # of --max-memory: at its default, 40 checkpoints of 2,000 busy pods
+MEMORY_SHARE = 0.2  # of what --max-memory leaves: at its default, 35 checkpoints of 2,000 busy pods
 LEAST_SPACING_WRITES = 3000  # these replay in about twice the time that a checkpoint of 2,000 busy pods takes
 MOST_CHECKPOINTS = 60
 MOST_OBJECTS = 20_000  # past this, taking one would hold up the screen for seconds
@@ -38,7 +38,7 @@ class Checkpoint(NamedTuple):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.shared: dict[int, object] = {}
 
@@ -58,7 +58,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(io.BytesIO(zstandard.decompress(checkpoint.packed)))
+        super().__init__(io.BufferedReader(zstandard.open(io.BytesIO(checkpoint.packed), "rb")))
         self._shared = checkpoint.shared
 
     def persistent_load(self, identity: int) -> object:
@@ -71,7 +71,7 @@ class Checkpoints:
     def __init__(self, source: FileSource, writes: WriteCurve) -> None:
         self._source = source
         self._writes = writes
-        self._budget_bytes = source.settings.max_memory_bytes * MEMORY_SHARE
+        self._budget_bytes = source.settings.spare_bytes * MEMORY_SHARE
         self._spacing_writes = max(LEAST_SPACING_WRITES, writes.between(*source.span) / MOST_CHECKPOINTS)
         self._kept: list[Checkpoint] = []  # in the order of time
 
@@ -89,11 +89,11 @@ class Checkpoints:
     def take_if_due(self, playhead: Playhead) -> None:
         if not self._is_due(playhead):
             return
-        file = io.BytesIO()
-        pickler = _Pickler(file)
-        pickler.dump(playhead.pipeline)
-        packed = bytes(memoryview(zstandard.compress(file.getvalue())))  # the copy sheds the worst case's allocation
-        checkpoint = Checkpoint(playhead.position, playhead.since, playhead.bookmark, packed, pickler.shared)
+        packed = io.BytesIO()
+        with zstandard.open(packed, "wb", closefd=False) as file:  # a whole pickle would take as much as the pipeline
+            pickler = _Pickler(file)
+            pickler.dump(playhead.pipeline)
+        checkpoint = Checkpoint(playhead.position, playhead.since, playhead.bookmark, packed.getvalue(), pickler.shared)
         insort(self._kept, checkpoint, key=_position)
         while sum(len(one.packed) for one in self._kept) > self._budget_bytes:
             self._drop_one()
