@@ -186,7 +186,8 @@ def test_a_throttled_client_is_reported_with_who_fills_its_level(cluster):
             polling(cluster.api("bob"), "/api/v1/configmaps?limit=60", rest_seconds=0.1, threads=10) as hogs,
             polling(cluster.api("carol"), "/api/v1/namespaces/big", rest_seconds=0.1) as victims,
         ):
-            until(lambda: victims.count(429) >= 10 and victims.count(200) >= 3 and time.monotonic() - began > 8, 120)
+            # It goes on past a scrape, so the count has to span two intervals.
+            until(lambda: victims.count(429) >= 10 and victims.count(200) >= 3 and time.monotonic() - began > 45, 120)
         measured = live.finish()
     for snapshot in (measured, logged_since(cluster, since)):
         [finding] = found(snapshot, "throttled")

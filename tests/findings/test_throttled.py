@@ -3,6 +3,7 @@
 import pytest
 
 from kchurn.model.server_costs import Flow
+from kchurn.model.wording import duration
 from tests.support.costs import Server, found, log
 from tests.support.simulation import Simulation
 
@@ -39,6 +40,31 @@ def test_the_schema_that_fills_a_level_is_told_from_the_one_that_suffers():
     server.scrape()
     [finding] = server.sim.report().findings
     assert (finding.evidence["flow_schema"], finding.evidence["suffering_flow_schemas"]) == ("batch", ["ingress"])
+
+
+@pytest.mark.parametrize(
+    ("rejections", "rejected", "seconds"),
+    [([90, 17], 107, 60), ([76, 6], 82, 60), ([4, 50, 50], 104, 90), ([90, 0, 17], 17, 30), ([20] * 12, 200, 300)],
+)
+def test_rejections_are_counted_for_as_long_as_they_have_gone_on(rejections, rejected, seconds):
+    server = Server()
+    for requests in rejections:
+        server.flows["workload-low", "service-accounts"] += Flow(dispatched=100, rejected=requests)
+        server.serve(requests, "list", "pods", code=429)
+        server.scrape()
+    [finding] = found(server.sim.report(), PATTERN)
+    assert (finding.evidence["rejected"], finding.evidence["seconds"]) == (rejected, seconds)
+    assert finding.evidence["rejected_requests"] == {"list pods": rejected}
+    assert f"rejects {rejected} of " in finding.summary and f"requests in {duration(seconds)}" in finding.summary
+    assert (finding.severity, finding.cost.requests_per_minute) == ("warning", 2 * rejections[-1])
+
+
+def test_a_few_rejections_now_and_then_do_not_add_up():
+    server = Server()
+    for requests in [4, 0] * 5:
+        server.flows["workload-low", "service-accounts"] += Flow(dispatched=100, rejected=requests)
+        server.scrape()
+        assert not server.sim.report().findings
 
 
 def crowd(server):

@@ -1,9 +1,11 @@
 """Priority and fairness makes requests wait, or turns them away: at which level, who fills it and who suffers."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from http import HTTPStatus
+from typing import NamedTuple
 
 from kchurn.evidence.evidence import Evidence
 from kchurn.evidence.server_metrics import Interval
@@ -38,6 +40,13 @@ _INTENDED = (
 )
 
 
+class _Spell(NamedTuple):
+    """What a level did over a stretch of time."""
+
+    flow: Flow
+    seconds: float
+
+
 def check(evidence: Evidence, _: Cluster) -> Iterator[Result]:
     """Metrics count exactly and samples do not, so samples find a level only where metrics cannot."""
     logged = crowd.in_log(evidence)
@@ -59,8 +68,8 @@ def _is_queueing(flow: Flow, seconds: float) -> bool:
     return flow.queued_seconds >= flow.executed_seconds and _mean_wait(flow) >= NOTICED_WAIT_SECONDS
 
 
-def _is_rejecting(flow: Flow) -> bool:
-    return flow.rejected >= LEAST_REQUESTS
+def _is_rejecting(latest: Flow, whole_spell: Flow) -> bool:
+    return latest.rejected > 0 and whole_spell.rejected >= LEAST_REQUESTS
 
 
 def _mean_wait(flow: Flow) -> float:
@@ -75,16 +84,39 @@ def _from_metrics(
         levels[level][schema] = flow
     totals = {level: sum(schemas.values(), Flow()) for level, schemas in levels.items()}
     seconds = max(interval.seconds, SUSTAINED_SECONDS)
-    throttled = [level for level, flow in totals.items() if _is_rejecting(flow) or _is_queueing(flow, seconds)]
+    throttled = [
+        level
+        for level, flow in totals.items()
+        if _is_rejecting(flow, _flow_of(_so_far(evidence, level), level)) or _is_queueing(flow, seconds)
+    ]
     for level in throttled:
-        result = _of_level(level, levels[level], first=interval.start, last=interval.end, source="metrics")
+        so_far = _so_far(evidence, level)
+        spell = _Spell(_flow_of(so_far, level), so_far.seconds)
+        result = _of_level(level, levels[level], spell, first=interval.start, last=interval.end, source="metrics")
         clients = crowd.in_samples(evidence.sampled.since(interval.start), level)
         if len(throttled) == 1:  # neither a log nor the counts of requests name the level
-            result = replace(result, evidence={**result.evidence, "rejected_requests": _rejected_kinds(interval)})
+            result = replace(result, evidence={**result.evidence, "rejected_requests": _rejected_kinds(so_far)})
             if logged and logged.last >= interval.start:
                 clients = logged
         covers = frozenset([_ANY_LEVEL] if clients is logged else [])
         yield _with_clients(replace(result, covers=covers), evidence, clients, level)
+
+
+def _so_far(evidence: Evidence, level: str) -> Interval:
+    """The latest interval, and those just before it in which the level held requests back too."""
+    *before, so_far = evidence.metrics.recent
+    for interval in reversed(before):
+        flow = _flow_of(interval, level)
+        adjoins = math.isclose(interval.end, so_far.start, rel_tol=0, abs_tol=0.01)  # another server's does not
+        if not adjoins or not (flow.rejected or _is_queueing(flow, interval.seconds)):
+            break
+        so_far = interval + so_far
+    return so_far
+
+
+def _flow_of(interval: Interval, level: str) -> Flow:
+    flows = interval.costs.flows if interval.costs else {}
+    return sum((flow for (name, _), flow in flows.items() if name == level), Flow())
 
 
 def _rejected_kinds(interval: Interval) -> dict[str, int]:
@@ -106,14 +138,18 @@ def _from_samples(evidence: Evidence) -> Iterator[Result]:
             flow = Flow(queued_seconds=load.queued_seconds, executed_seconds=load.seat_seconds)
             levels[kind.level][kind.schema] += flow
     for level, schemas in levels.items():
-        if _is_queueing(sum(schemas.values(), Flow()), sampled.seconds):
+        spell = _Spell(sum(schemas.values(), Flow()), sampled.seconds)
+        if _is_queueing(spell.flow, spell.seconds):
             result = _of_level(
-                level, schemas, first=evidence.now - sampled.seconds, last=evidence.now, source="samples"
+                level, schemas, spell, first=evidence.now - sampled.seconds, last=evidence.now, source="samples"
             )
             yield _with_clients(result, evidence, crowd.in_samples(sampled, level), level)
 
 
-def _of_level(level: str, schemas: Mapping[str, Flow], *, first: float, last: float, source: str) -> Result:
+def _of_level(
+    level: str, schemas: Mapping[str, Flow], spell: _Spell, *, first: float, last: float, source: str
+) -> Result:
+    """The counts are of the whole `spell`. Cost and blame go by its latest part, from `first` to `last`."""
     total = sum(schemas.values(), Flow())
     seconds = last - first
     filling = max(schemas, key=lambda schema: schemas[schema].executed_seconds)
@@ -121,7 +157,7 @@ def _of_level(level: str, schemas: Mapping[str, Flow], *, first: float, last: fl
         schema for schema, flow in schemas.items() if flow.rejected or _is_queueing(flow, seconds / len(schemas))
     ]
     is_stopgap = level.startswith(stopgap.PREFIX)
-    summary = f"Priority level {level} {_what_it_does(total, seconds)}"
+    summary = f"Priority level {level} {_what_it_does(spell.flow, spell.seconds)}"
     if set(suffering) <= {filling}:
         summary += f", in flow schema {filling}"
     else:
@@ -134,7 +170,7 @@ def _of_level(level: str, schemas: Mapping[str, Flow], *, first: float, last: fl
             server_seconds_per_minute=60 * total.executed_seconds / seconds,
         ),
         progress="unclear",
-        at_least="info" if is_stopgap else _severity(level, total, seconds),
+        at_least="info" if is_stopgap else _severity(level, total, seconds, spell),
         summary=summary,
         advice=_INTENDED if is_stopgap else _FIX,
         evidence={
@@ -142,8 +178,9 @@ def _of_level(level: str, schemas: Mapping[str, Flow], *, first: float, last: fl
             "priority_level": level,
             "flow_schema": filling,
             "suffering_flow_schemas": suffering,
-            "rejected": round(total.rejected) if source == "metrics" else None,
-            "queued_seconds": round(total.queued_seconds, 2),
+            "rejected": round(spell.flow.rejected) if source == "metrics" else None,
+            "queued_seconds": round(spell.flow.queued_seconds, 2),
+            "seconds": round(spell.seconds),
         },
         objects=(),
         first=first,
@@ -156,7 +193,8 @@ def _what_it_does(flow: Flow, seconds: float) -> str:
     """Completes a sentence about a level."""
     deeds = []
     if flow.rejected:
-        deeds.append(f"rejects {flow.rejected:,.0f} of {count(flow.rejected + flow.dispatched, 'request')}")
+        requests = count(flow.rejected + flow.dispatched, "request")
+        deeds.append(f"rejects {flow.rejected:,.0f} of {requests} in {duration(seconds)}")
     if flow.dispatched and _mean_wait(flow) >= NOTICED_WAIT_SECONDS:
         deeds.append(f"makes requests wait {duration(_mean_wait(flow))} on average")
     elif not deeds:
@@ -164,8 +202,8 @@ def _what_it_does(flow: Flow, seconds: float) -> str:
     return " and ".join(deeds)
 
 
-def _severity(level: str, flow: Flow, seconds: float) -> Severity:
-    if _is_rejecting(flow):
+def _severity(level: str, flow: Flow, seconds: float, spell: _Spell) -> Severity:
+    if _is_rejecting(flow, spell.flow):
         return "critical" if level in VITAL_LEVELS else "warning"
     if flow.dispatched:
         return "warning" if _mean_wait(flow) >= HARMFUL_WAIT_SECONDS else "info"
@@ -199,6 +237,7 @@ def _from_log(evidence: Evidence, clients: Crowd) -> Result | None:
             "source": "audit log",
             "rejected": clients.rejected,
             "queued_seconds": round(clients.queued_seconds, 2),
+            "seconds": round(seconds),
         },
         objects=(),
         first=clients.first,
