@@ -54,7 +54,6 @@ class Pipeline:
         self.ticks_run_rules = True  # and so does the end. A replay turns this off while it hurries
         self.marked_at: float | None = None
         self._on_change = on_change
-        self._spare_bytes = settings.spare_bytes
         self._handlers: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._forget_everything(settings.window_seconds, keep_findings=False)
         self.handle(events.Rewound, self._rewound)
@@ -121,17 +120,17 @@ class Pipeline:
         self.catalogue = Catalogue()
         self.allowances = Allowances(self.settings.allowed, self.catalogue)
         versions_share = VERSIONS_SHARE - RECENT_VERSIONS_SHARE if window_seconds else VERSIONS_SHARE
-        self.tracker = Tracker(self.catalogue, int(self._spare_bytes * versions_share))
+        self.tracker = Tracker(self.catalogue, int(self.settings.spare_bytes * versions_share))
         self._audit_matcher = AuditMatcher()
         self._intake = Intake(
             self.catalogue,
             self.tracker.versions,
-            budget_bytes=int(self._spare_bytes * EVIDENCE_SHARE),
+            budget_bytes=int(self.settings.spare_bytes * EVIDENCE_SHARE),
             window_seconds=window_seconds,
         )
         if self.settings.kube_proxy:
             self._intake.set_kube_proxy(self.settings.kube_proxy)
-        self.witness = Witness(lambda: self.evidence, window_seconds, int(self._spare_bytes * IDENTITIES_SHARE))
+        self.witness = Witness(lambda: self.evidence, window_seconds, int(self.settings.spare_bytes * IDENTITIES_SHARE))
         self.notices: dict[str, events.Notice] = {}
         self.load: events.Load | None = None
         self.interruptions = Interruptions()
@@ -145,10 +144,10 @@ class Pipeline:
 
     def _start_again(self, now: float) -> None:
         """Forgets what has happened, and keeps what exists."""
-        self.counts = Counts(self._window_seconds, int(self._spare_bytes * COUNTS_SHARE), now)
+        self.counts = Counts(self._window_seconds, int(self.settings.spare_bytes * COUNTS_SHARE), now)
         self.scheduler = Scheduler(registry.RULES, ages_out=self._findings_age_out)
         self.past_findings = PastFindings(self.scheduler.store) if self._findings_age_out else None
-        recent_bytes = int(self._spare_bytes * RECENT_VERSIONS_SHARE)
+        recent_bytes = int(self.settings.spare_bytes * RECENT_VERSIONS_SHARE)
         self.recent_versions = RecentVersions(recent_bytes) if self._window_seconds else None
         self.tracker.versions.forget_firsts()
         self.witness.start_again(now)

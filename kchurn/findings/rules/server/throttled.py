@@ -82,15 +82,14 @@ def _from_metrics(
     levels: defaultdict[str, dict[str, Flow]] = defaultdict(dict)
     for (level, schema), flow in flows.items():
         levels[level][schema] = flow
-    totals = {level: sum(schemas.values(), Flow()) for level, schemas in levels.items()}
     seconds = max(interval.seconds, SUSTAINED_SECONDS)
-    throttled = [
-        level
-        for level, flow in totals.items()
-        if _is_rejecting(flow, _flow_of(_so_far(evidence, level), level)) or _is_queueing(flow, seconds)
-    ]
-    for level in throttled:
+    throttled: dict[str, Interval] = {}
+    for level in levels:
+        latest = _flow_of(interval, level)
         so_far = _so_far(evidence, level)
+        if _is_rejecting(latest, _flow_of(so_far, level)) or _is_queueing(latest, seconds):
+            throttled[level] = so_far
+    for level, so_far in throttled.items():
         spell = _Spell(_flow_of(so_far, level), so_far.seconds)
         result = _of_level(level, levels[level], spell, first=interval.start, last=interval.end, source="metrics")
         clients = crowd.in_samples(evidence.sampled.since(interval.start), level)
