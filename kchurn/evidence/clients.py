@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct, structs
 
 from kchurn.evidence.recent import Recent
-from kchurn.model.requests import FIRST_ERROR_CODE, READ_VERBS, Client, Request
+from kchurn.model.requests import FIRST_ERROR_CODE, READ_VERBS, Client, Repeats, Request
 from kchurn.model.resources import ObjectKey
 
 MAX_CLIENTS = 10_000  # any more are counted as one
@@ -85,6 +85,22 @@ class Span(Struct, gc=False):
         if self.latest_run:
             self.latest_run.add(request)
 
+    @classmethod
+    def of(cls, repeats: Repeats, request: Request) -> "Span":
+        count = len(repeats.times)
+        microseconds = [round(seconds * MICROSECONDS) for seconds in repeats.server_seconds]
+        return cls(
+            first=repeats.times[0],
+            last=repeats.times[-1],
+            count=count,
+            timed=count,
+            server_microseconds=sum(microseconds),
+            longest_microseconds=max(microseconds),
+            shortest_microseconds=min(microseconds),
+            shed=count * request.shed,
+            queued_seconds=count * request.queued_seconds,
+        )
+
     def absorb(self, other: "Span") -> None:
         self.first = min(self.first, other.first)
         self.last = max(self.last, other.last)
@@ -120,6 +136,20 @@ class ClientRequests:
         """Each target's present run of requests."""
         since = self.last - PAUSE_SECONDS
         return [(target, span.latest_run or span) for target, span in self.targets.items() if span.last >= since]
+
+    def add_repeats(self, repeats: Repeats, request: Request, span: Span) -> None:
+        """Counts at once the reads that `request` repeats. It has been counted in `span` itself."""
+        repeated = Span.of(repeats, request)
+        span.absorb(repeated)
+        self.requests += repeated.count
+        self.reads += repeated.count
+        self.shed += repeated.shed
+        self.queued_seconds += repeated.queued_seconds
+        if request.verb == "list":
+            self.list_seconds += sum(repeats.server_seconds)
+        if request.code and request.code >= FIRST_ERROR_CODE:
+            self.refusals += repeated.count
+        self.read_times = deque(sorted([*self.read_times, *repeats.times[-READ_TIMES:]]), READ_TIMES)
 
 
 class _LastUpdate(Struct, gc=False):
@@ -177,6 +207,8 @@ class Clients:
                 span.first = time
                 span.latest_run = Span(time)
             span.add(request)
+            if request.repeats:
+                asker.add_repeats(request.repeats, request, span)
             if self._targets > self._max_targets:
                 self._fold_rarest()
 

@@ -35,6 +35,13 @@ class Client(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
         return self.user_agent.startswith("kchurn/")
 
 
+class Repeats(Struct, frozen=True, array_like=True, gc=False):
+    """One or more reads that were the same as a later one in all but their times, oldest first."""
+
+    times: list[float]
+    server_seconds: list[float]
+
+
 class Request(Event, frozen=True, tag="request", gc=False):
     """One request from an audit log."""
 
@@ -55,6 +62,7 @@ class Request(Event, frozen=True, tag="request", gc=False):
     server_seconds: float | None = None  # from its receipt to its last stage; None if it is long-running or unfinished
     shed: bool = False  # priority and fairness turned it away
     queued_seconds: float = 0  # in priority and fairness's queue; logged from 1.31, and only of slow requests
+    repeats: Repeats | None = None  # only in a RequestBatch, so never recorded
 
     @property
     def key(self) -> ObjectKey:

@@ -14,7 +14,6 @@ from kchurn.model.query import Control
 from kchurn.model.requests import MATCH_SECONDS
 from kchurn.model.settings import Moment, Selection, Settings
 from kchurn.model.snapshot import instant
-from kchurn.sources.audit.batches import split_at
 from kchurn.sources.audit.log import AuditLog, note_deleted_collections
 from kchurn.sources.narrowing import narrow
 from kchurn.sources.recordings.series import Series
@@ -86,10 +85,11 @@ class FileSource:
         return not self.log
 
     def events(self) -> Iterator[Event]:
+        file = self._main_file
         if not (self.files.since or self.files.until):
-            return self._as_asked(self._main_file.events())
-        start, end = self.span
-        stream = self.recording.events(start) if self.recording else split_at(self._main_file.events(), start, end)
+            return self._as_asked(file.events(file.span) if isinstance(file, AuditLog) else file.events())
+        start, _ = self.span
+        stream = file.events(self.span) if isinstance(file, AuditLog) else file.events(start)
         return self._as_asked(cut(stream, start, self._cut_end))
 
     def events_counting_from(self, start: float) -> Iterator[Event]:

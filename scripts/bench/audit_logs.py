@@ -17,6 +17,7 @@ LOG_BYTES = 300_000_000
 ROUNDS = 3  # of the readers in turn, so that a busy machine slows them alike
 NODES = 800
 OPERATORS = 40
+LOOPING_OPERATORS = 5
 SECONDS_APART = 0.002
 
 JQ_FILTER = "[.user.username, .verb, .objectRef.name]"
@@ -75,6 +76,26 @@ def write_log(file, size_bytes):
                 updates += 1
             name = f"node-{node}" if verb == "update" else f"object-{node}-{rng.randrange(20)}"
             file.write(_fill(templates[verb, resource], requests, rng, user=user, name=name))
+    file.flush()
+    return updates
+
+
+def write_loop_log(file, size_bytes):
+    """Nine requests in ten come from a few operators, each of which GETs one Secret without a rest."""
+    rng = random.Random(0)
+    get = _template("get", "secrets")
+    update = _template("update", "leases.coordination.k8s.io")
+    requests = 0
+    updates = 0
+    while file.tell() < size_bytes:
+        for _ in range(9):
+            requests += 1
+            user = f"system:serviceaccount:ops:operator-{rng.randrange(LOOPING_OPERATORS)}"
+            file.write(_fill(get, requests, rng, user=user, name="credentials"))
+        requests += 1
+        updates += 1
+        node = f"node-{updates % NODES}"
+        file.write(_fill(update, requests, rng, user=f"system:node:{node}", name=node))
     file.flush()
     return updates
 

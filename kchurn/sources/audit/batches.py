@@ -1,5 +1,6 @@
 """A log's requests as events: in batches wherever nothing has to come between them."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -25,6 +26,13 @@ def with_ticks(in_order: Iterable[list[Request]], start: float) -> Iterator[Even
             end = bisect_left(requests, next_tick, lo=done + 1, key=_time)
             yield from _events(requests[done:end])
             done = end
+
+
+def next_break(time: float, *, start: float, counted: tuple[float, float]) -> float:
+    """Where the batch must end that holds `time`: at the next tick, or where counting begins or ends."""
+    since, until = counted
+    next_tick = start + int(time - start) + 1
+    return min(moment for moment in (next_tick, since, math.nextafter(until, math.inf)) if moment > time)
 
 
 def split_at(stream: Iterable[Event], start: float, end: float) -> Iterator[Event]:

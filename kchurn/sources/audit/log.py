@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 from kchurn.model.errors import CannotObserve
@@ -10,13 +11,14 @@ from kchurn.model.requests import Request, RequestBatch
 from kchurn.model.resources import assumed_resource
 from kchurn.model.wording import count
 from kchurn.sources.audit import forms
-from kchurn.sources.audit.batches import with_ticks
+from kchurn.sources.audit.batches import next_break, split_at, with_ticks
 from kchurn.sources.audit.clusters import ClusterChoice
 from kchurn.sources.audit.losses import Losses
 from kchurn.sources.audit.native import FIRST_FAILURE
 from kchurn.sources.audit.reader import LogReader
 from kchurn.sources.audit.stages import LoggedRequests
 from kchurn.sources.audit.stream import LogFile, LogStream
+from kchurn.sources.audit.tallies import StretchEnd
 from kchurn.sources.digests import Digester
 from kchurn.sources.file_names import shown_name
 from kchurn.sources.lines import LineTooLong
@@ -51,7 +53,7 @@ class AuditLog:
         return "deletecollection" in self._requests.verbs
 
     def requests(self) -> Iterator[Request]:
-        return chain.from_iterable(self._batches())
+        return chain.from_iterable(self._batches(None))
 
     def notices(self, time: float) -> Iterator[Notice]:
         yield from self._losses.notices(time)
@@ -63,8 +65,11 @@ class AuditLog:
             text = f"The audit log lacks the ResponseComplete stage of {count(unanswered, 'write')}, not counted."
             yield Notice(time, "no responses", text, Impact.UNRELIABLE)
 
-    def events(self) -> Iterator[Event]:
-        """The log alone, with each successful write standing in for its watch event."""
+    def events(self, counted: tuple[float, float]) -> Iterator[Event]:
+        """The log alone, with each successful write standing in for its watch event.
+
+        No batch crosses an end of the stretch that is `counted`.
+        """
         start, end = self.span
         namespaced = self._requests.namespaced
         core_first = sorted(namespaced, key=lambda name: ("." in name, name))
@@ -72,14 +77,14 @@ class AuditLog:
         yield Started(start, "audit-log", self.name)
         yield from self.notices(start)
         yield Ready(start)
-        yield from with_ticks(self._batches(), start)
+        stream = with_ticks(self._batches(partial(next_break, start=start, counted=counted)), start)
+        yield from stream if counted == self.span else split_at(stream, *counted)
         yield Ended(end, cut_short=bool(self._losses.cut_off))
 
-    def _batches(self) -> Iterator[list[Request]]:
-        done = 0
-        for batch in self._requests.batches():
-            self._progress("Counting requests", done / self._requests.total)
-            done += len(batch)
+    def _batches(self, stretch_end: StretchEnd | None) -> Iterator[list[Request]]:
+        start, end = self.span
+        for batch in filter(None, self._requests.batches(stretch_end)):
+            self._progress("Counting requests", (batch[0].time - start) / max(end - start, 1))
             yield batch
 
     def _files(self, paths: Sequence[str]) -> Iterator[LogFile]:

@@ -1,6 +1,7 @@
 """A request as a flat row, which is cheap to sort and to spool. What repeats in a log is worked out once."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from typing import Final, Generic, TypeVar
 
 import durationpy
@@ -8,7 +9,7 @@ from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
 
 from kchurn.kube.documents import Document
 from kchurn.model.memo import Memo
-from kchurn.model.requests import READ_VERBS, Client, Request
+from kchurn.model.requests import READ_VERBS, Client, Repeats, Request
 from kchurn.model.resources import SECRETS
 from kchurn.sources.audit.native import QUEUE_WAIT, STAGES_LEFT, TOO_MANY_REQUESTS, AuditEvent, User
 from kchurn.sources.audit.operations import Asked, Operation, operation_of, selector_in
@@ -21,7 +22,15 @@ SLOW_SECONDS = 0.5  # the API server notes where the time went only for a reques
 NULL_BYTES = len(b"null")
 
 
-class Extras(Struct, array_like=True, gc=False):
+class Tally(Struct, array_like=True, gc=False):
+    """What tells apart the reads that one row stands for, oldest first."""
+
+    audit_ids: list[str]
+    times: list[float]
+    server_seconds: list[float]
+
+
+class Extras(Struct, frozen=True, array_like=True, gc=False):
     """The fields of a Request that few rows of a Metadata-level log have."""
 
     selector: str | None = None
@@ -29,9 +38,11 @@ class Extras(Struct, array_like=True, gc=False):
     body: bytes | None = None
     shed: bool = False
     queued_seconds: float = 0
+    tally: Tally | None = None  # until it is opened
+    repeats: Repeats | None = None  # after that
 
 
-_NO_EXTRAS = Extras()
+NO_EXTRAS = Extras()
 
 # A request's stages share the first four, so sorting puts them side by side, the last first.
 # It is a plain tuple because those are made, sorted and decoded fastest.
@@ -55,7 +66,12 @@ AUDIT_ID: Final = 1
 VERB: Final = 2
 URI: Final = 3
 STAGES_TO_COME: Final = 4
+CLIENT: Final = 6
 OPERATION: Final = 7
+NAMESPACE: Final = 8
+NAME: Final = 9
+SERVER_SECONDS: Final = 11
+EXTRAS: Final = 12
 IDENTITY_FIELDS: Final = 4
 
 T = TypeVar("T", Client, Operation)
@@ -147,7 +163,7 @@ class Rows:
                     name = stored.text("name")
                 extras = self._extras(event, operation, selector, stored)
             if server_seconds and server_seconds >= SLOW_SECONDS:
-                extras = structs.replace(extras or _NO_EXTRAS, queued_seconds=_queued_seconds(event))
+                extras = structs.replace(extras or NO_EXTRAS, queued_seconds=_queued_seconds(event))
             client = client_entries[event.user, event.impersonated_user, event.user_agent, event.addresses]
             time = event.received.timestamp()
             rows.append(
@@ -176,7 +192,7 @@ class Rows:
         for time, _, _, _, _, _, client, operation, namespace, name, sent_version, server_seconds, extras in rows:
             if isinstance(operation, int):
                 operation = operations[operation]
-            extras = extras or _NO_EXTRAS
+            extras = extras or NO_EXTRAS
             request = Request(
                 time,
                 clients[client] if isinstance(client, int) else client,
@@ -196,6 +212,7 @@ class Rows:
                 server_seconds,
                 extras.shed,
                 extras.queued_seconds,
+                extras.repeats,
             )
             requests.append(request)
         return requests
@@ -222,12 +239,10 @@ class Rows:
         return operation, self.operations.entry_for(operation)
 
     def _extras(self, event: AuditEvent, operation: Operation, selector: str | None, stored: Document | None) -> Extras:
-        extras = Extras(selector, shed=operation.code == TOO_MANY_REQUESTS and _was_shed(event))
-        if stored:
-            extras.stored_version = stored.text("resourceVersion")
-            if self._digest or operation.resource != SECRETS:
-                extras.body = stored.body
-        return extras
+        if not stored:
+            return Extras(selector, shed=operation.code == TOO_MANY_REQUESTS and _was_shed(event))
+        keeps_body = self._digest or operation.resource != SECRETS
+        return Extras(selector, stored.text("resourceVersion"), stored.body if keeps_body else None)
 
     def _stored(self, response: Raw, operation: Operation) -> Document | None:
         """The object as the server stored it, if that is what the response holds."""
@@ -241,6 +256,16 @@ class Rows:
         if not document.text("name") or document.get("kind") == "Status":
             return None
         return document
+
+
+def by_seconds(sorted_rows: list[Row], *, least: int) -> Iterator[list[Row]]:
+    """That many rows at a time, or all that are left, with the rest of the last one's second."""
+    start = 0
+    while start < len(sorted_rows):
+        last = sorted_rows[min(start + least, len(sorted_rows)) - 1]
+        end = bisect_left(sorted_rows, (int(last[TIME]) + 1,), lo=start)
+        yield sorted_rows[start:end]
+        start = end
 
 
 def _was_shed(event: AuditEvent) -> bool:

@@ -10,7 +10,7 @@ import zstandard
 from msgspec import msgpack
 
 from kchurn.model.errors import CannotObserve
-from kchurn.sources.audit.rows import TIME, Row
+from kchurn.sources.audit.rows import TIME, Row, by_seconds
 
 BATCH_ROWS = 200  # a merge holds about one batch of each run that overlaps the others in time
 LEVEL = -5  # against level 1: half the time, for half as many bytes again
@@ -46,25 +46,26 @@ class Spool:
             raise CannotObserve(f"cannot spool the log to {folder}: {error.strerror}. Set TMPDIR.") from None
 
     def merged(self) -> Iterator[list[Row]]:
-        """Every row in order, some at a time and never none. A batch is read only when its time has come."""
+        """Every row in order, some whole seconds at a time. A batch is read only when its time has come."""
         pending = list(self._only_run)
         carried = 0
         for batch in sorted(self._batches):
             # Sorting only once the rows have doubled keeps the work linear when many runs overlap.
             if len(pending) > 2 * carried:
                 pending.sort()
-                due = bisect_left(pending, (batch.first_time,))
-                yield from _in_batches(pending[:due])
+                due = bisect_left(pending, (int(batch.first_time),))
+                yield from by_seconds(pending[:due], least=BATCH_ROWS)
                 del pending[:due]
                 carried = len(pending)
             pending += self._read(batch)
         pending.sort()
-        yield from _in_batches(pending)
+        yield from by_seconds(pending, least=BATCH_ROWS)
 
     def _write(self, rows: list[Row]) -> None:
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         compressor = zstandard.ZstdCompressor(level=LEVEL)
-        for batch in _in_batches(rows):
+        for start in range(0, len(rows), BATCH_ROWS):
+            batch = rows[start : start + BATCH_ROWS]
             packed = compressor.compress(msgpack.encode(batch))
             self._batches.append(_Batch(batch[0][TIME], self._file.tell(), len(packed)))
             self._file.write(packed)
@@ -73,7 +74,3 @@ class Spool:
     def _read(self, batch: _Batch) -> list[Row]:
         assert self._file
         return _DECODER.decode(zstandard.decompress(os.pread(self._file.fileno(), batch.length, batch.offset)))
-
-
-def _in_batches(rows: list[Row]) -> Iterator[list[Row]]:
-    return (rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS))

@@ -11,6 +11,7 @@ from operator import attrgetter, itemgetter
 from msgspec import structs
 
 from kchurn.model.requests import Request
+from kchurn.sources.audit import tallies
 from kchurn.sources.audit.copies import MAX_COPIES, Copies
 from kchurn.sources.audit.native import FIRST_STAGE, FIRST_YEAR, LAST_YEAR, WRITE_VERBS, AuditEvent
 from kchurn.sources.audit.rows import AUDIT_ID, IDENTITY_FIELDS, OPERATION, STAGES_TO_COME, TIME, Row, Rows
@@ -30,7 +31,6 @@ class LoggedRequests:
     def __init__(self, digest: Digester | None) -> None:
         self.start = math.inf
         self.end = -math.inf
-        self.total = 0  # near enough for a progress bar: a request can be in two runs
         self.verbs: set[str] = set()  # of requests for resources
         self.namespaced: dict[str, bool] = {}  # by resource
         self.writes = 0
@@ -53,11 +53,11 @@ class LoggedRequests:
     def finish(self) -> None:
         self._end_run(last=True)
 
-    def batches(self) -> Iterator[list[Request]]:
-        """The requests, some hundreds at a time."""
+    def batches(self, stretch_end: tallies.StretchEnd | None = None) -> Iterator[list[Request]]:
+        """The requests, some hundreds at a time. Only given stretches does a read stand for its repeats."""
         copies = Copies(self._shared_ids)
         for rows in self._spool.merged():
-            requests = self._rows.unpack(copies.leave_out(rows))
+            requests = self._rows.unpack(tallies.opened(copies.leave_out(rows), stretch_end))
             for place in range(bisect_left(requests, self.start, key=attrgetter("time"))):
                 requests[place] = structs.replace(requests[place], time=self.start)  # a watch from before the log
             yield requests
@@ -71,10 +71,9 @@ class LoggedRequests:
         self._take_stock(rows)
         self._run = _Run()
         self._runs += 1
-        self._spool.add(rows, last=last)
+        self._spool.add(tallies.tallied(rows), last=last)
 
     def _take_stock(self, rows: list[Row]) -> None:
-        self.total += len(rows)
         for entry, requested in Counter(map(itemgetter(OPERATION), rows)).items():
             operation = self._rows.operations.value_of(entry)
             resource = operation.resource
