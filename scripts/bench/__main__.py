@@ -21,6 +21,7 @@ PARTS = {
         offline.hot_object,
         offline.new_keys,
         audit_logs.audit_log,
+        audit_logs.read_loop_log,
         audit_logs.large_audit_log,
         audit_logs.unique_names,
         seeking.steps,

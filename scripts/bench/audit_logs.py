@@ -107,10 +107,18 @@ def _kchurn(path, updates, *flags):
 
 
 def audit_log():
+    return _beside_jq_and_duckdb(write_log, "audit log")
+
+
+def read_loop_log():
+    return _beside_jq_and_duckdb(write_loop_log, "log of a read loop")
+
+
+def _beside_jq_and_duckdb(write, what):
     if not shutil.which("jq"):
-        sys.exit("audit_log compares with jq, which is not installed.")
+        sys.exit("This part compares with jq, which is not installed.")
     with tempfile.NamedTemporaryFile("w") as file:
-        updates = write_log(file, LOG_BYTES)
+        updates = write(file, LOG_BYTES)
         rounds = [
             {
                 "jq": measure("jq", "-c", JQ_FILTER, file.name),
@@ -123,7 +131,7 @@ def audit_log():
         seconds = statistics.median(costs[reader].cpu_seconds for costs in rounds)
         share = statistics.median(costs[reader].cpu_seconds / costs["jq"].cpu_seconds for costs in rounds)
         yield (
-            f"{reader}, a {LOG_BYTES / 1e6:.0f} MB audit log",
+            f"{reader}, a {LOG_BYTES / 1e6:.0f} MB {what}",
             f"{seconds:.1f} s of CPU, {share:.2f} of jq's, {cost.peak_mib} MiB",
         )
 
