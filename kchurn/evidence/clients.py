@@ -260,7 +260,7 @@ class Clients:
         return asker
 
     def _fold_rarest(self) -> None:
-        """Counts the rarer half of all targets by resource alone."""
+        """Counts the rarer half of all targets by resource alone. A tally's repeats weigh in only once it has ended."""
         counts = sorted(span.count for asker in self.by_client.values() for span in asker.targets.values())
         median = counts[len(counts) // 2]
         for asker in self.by_client.values():
