@@ -85,12 +85,15 @@ class FileSource:
         return not self.log
 
     def events(self) -> Iterator[Event]:
-        file = self._main_file
-        if not (self.files.since or self.files.until):
-            return self._as_asked(file.events(file.span) if isinstance(file, AuditLog) else file.events())
-        start, _ = self.span
-        stream = file.events(self.span) if isinstance(file, AuditLog) else file.events(start)
-        return self._as_asked(cut(stream, start, self._cut_end))
+        is_cut = self.files.since or self.files.until
+        if self.recording:
+            stream = self.recording.events(self.span[0]) if is_cut else self.recording.events()
+        else:
+            assert self.log
+            stream = self.log.events(self.span)
+        if is_cut:
+            stream = cut(stream, self.span[0], self._cut_end)
+        return self._as_asked(stream)
 
     def events_counting_from(self, start: float) -> Iterator[Event]:
         """As with a later --since, and with as little before it as will do."""

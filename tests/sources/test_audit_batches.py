@@ -67,7 +67,7 @@ def report_and_changes(settings):
     return build_snapshot(pipeline, EVERYTHING), changes
 
 
-def one_by_one(in_order, start):
+def one_by_one(in_order, start, stretch_end):
     next_tick = start + 1
     for request in (request for requests in in_order for request in requests):
         if request.time >= next_tick:

@@ -11,7 +11,7 @@ from kchurn.model.requests import Request, RequestBatch
 from kchurn.model.resources import assumed_resource
 from kchurn.model.wording import count
 from kchurn.sources.audit import forms
-from kchurn.sources.audit.batches import next_break, split_at, with_ticks
+from kchurn.sources.audit.batches import next_break, with_ticks
 from kchurn.sources.audit.clusters import ClusterChoice
 from kchurn.sources.audit.losses import Losses
 from kchurn.sources.audit.native import FIRST_FAILURE
@@ -77,8 +77,8 @@ class AuditLog:
         yield Started(start, "audit-log", self.name)
         yield from self.notices(start)
         yield Ready(start)
-        stream = with_ticks(self._batches(partial(next_break, start=start, counted=counted)), start)
-        yield from stream if counted == self.span else split_at(stream, *counted)
+        stretch_end = partial(next_break, start=start, counted=counted)
+        yield from with_ticks(self._batches(stretch_end), start, stretch_end)
         yield Ended(end, cut_short=bool(self._losses.cut_off))
 
     def _batches(self, stretch_end: StretchEnd | None) -> Iterator[list[Request]]:

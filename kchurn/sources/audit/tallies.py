@@ -29,7 +29,7 @@ from kchurn.sources.audit.rows import (
     by_seconds,
 )
 
-LEAST_READS = 10  # in a second; fewer cost less as rows of their own
+LEAST_READS = 10  # in a second; a tally opens into four rows where a tick cuts it, so few would save little
 
 # When the stretch ends in which a time lies. Nothing looks at the counts within a stretch.
 StretchEnd = Callable[[float], float]
@@ -41,7 +41,7 @@ def tallied(sorted_rows: list[Row]) -> list[Row]:
     """The same requests, still in order, with a tally for each read that is often repeated."""
     rows = []
     for second in by_seconds(sorted_rows, least=1):
-        rows += _tallied_second(second) if len(second) >= LEAST_READS else second
+        rows += _tallied_second(second)
     return rows
 
 
