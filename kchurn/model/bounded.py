@@ -31,6 +31,11 @@ class Bounded(dict[K, V]):
     def is_over(self) -> bool:
         return self.held > self.limit
 
+    @property
+    def surplus(self) -> int:
+        """The weight that a full store has yet to lose before it has room again."""
+        return self.held - math.ceil(self.limit * REFILL_SHARE)
+
     def put(self, key: K, value: V) -> None:
         """Keeps it as the newest entry, unless it alone is over the limit."""
         self.add(key, value)
@@ -85,9 +90,8 @@ class Bounded(dict[K, V]):
         if not self.is_over:
             return
         keys = sorted(self, key=lambda key: worth(self[key])) if worth else list(self)
-        goal = math.ceil(self.limit * REFILL_SHARE)
         for key in keys:
-            if self.held <= goal:
+            if self.surplus <= 0:
                 return
             yield key, self[key]
 

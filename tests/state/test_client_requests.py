@@ -32,10 +32,12 @@ def test_the_present_run_leaves_out_the_time_spent_before_a_pause():
     assert (run.count, run.server_seconds, run.longest_seconds) == (2, 0.75, 0.5)
 
 
-def test_folded_targets_keep_their_server_time():
-    sender = asked(*(get(n, n, name=f"web-{n}") for n in range(5)), budget_bytes=4 * TARGET_BYTES)
-    (span,) = sender.targets.values()
-    assert (span.count, span.server_seconds, span.longest_seconds) == (5, 10, 4)
+def test_the_rarest_targets_are_folded_and_keep_their_server_time():
+    often = [get(0, 1, name="often")] * 2
+    sender = asked(*often, *(get(n, n, name=f"web-{n}") for n in range(10)), budget_bytes=10 * TARGET_BYTES)
+    spans = {target.name: span for target, span in sender.targets.items()}
+    assert list(spans) == ["often", *(f"web-{n}" for n in range(3, 10)), "*"]
+    assert (spans["*"].count, spans["*"].server_seconds, spans["*"].longest_seconds) == (3, 3, 2)
 
 
 def test_a_client_and_its_target_total_what_was_shed_and_queued():

@@ -110,17 +110,24 @@ def test_under_a_small_memory_limit_cold_things_go_and_totals_stay_exact():
     assert {"memory versions", "memory history", "memory rows"} <= snapshot.coverage.notices.keys()
 
 
-def test_the_memory_for_waves_takes_from_the_busiest_writers_first(monkeypatch):
-    monkeypatch.setattr(object_history, "MAX_UPDATES", 100)
-    sim = Simulation(healthy=False)
-    config = sim.create(make("ConfigMap", "a", "c"))
-    sim.begin()
-    for writer, writes in {"busy": 200, "quiet": 20, "steady": 60}.items():
-        for number in range(writes):
-            sim.patch(config, {"data": {"n": str(number)}}, writer)
-    sim.wait(object_history.TIMELINE_SWEEP_SECONDS + 1)
-    kept = {log.writer: len(log.times) for log in sim.pipeline.evidence.timelines.by_writer.values()}
-    assert kept == {"busy": 40, "quiet": 20, "steady": 40}
+def updates_kept_for_waves(updates_by_writer):
+    timelines = object_history.WriterTimelines(1000 * object_history.UPDATE_BYTES)
+    for writer, updates in updates_by_writer.items():
+        for _ in range(updates):
+            timelines.add(Change(1, ObjectKey("configmaps", "a", "c"), Shape("update", Writer(writer)), 0))
+        timelines.advance(1)
+        assert not timelines.by_writer.is_over
+    return {timeline.writer: len(timeline.times) for timeline in timelines.by_writer.values()}
+
+
+def test_the_memory_for_waves_takes_from_the_busiest_writers_first():
+    kept = updates_kept_for_waves({"quiet": 50, "busy": 800, "steady": 200})
+    assert kept == {"quiet": 50, "busy": 529, "steady": 200}
+
+
+def test_the_memory_for_waves_has_room_for_only_so_many_writers():
+    kept = updates_kept_for_waves({f"user-{number}": 1 for number in range(1000)})
+    assert len(kept) <= 125 and "user-999" in kept
 
 
 def test_a_resource_that_goes_and_comes_back_has_a_gap_until_counting_starts_again():

@@ -36,13 +36,10 @@ RUN_BYTES = 32 << 20
 RUN_REQUESTS = 25_000
 
 # An aggregated API server logs a request again, under the same auditID and by its own clock.
-COPY_SECONDS = 1.0
+COPY_SECONDS = 1.0  # `Copies` looks no further back than the second before
 MAX_COPIES = 2  # an auditID on more requests than this was scrubbed, or chosen by a client
-GENERATION_ROWS = 25_000  # more than any cluster serves in a second
 
 _Identity = tuple[float, str, str, str]  # what the stages of one request share
-
-_audit_id = itemgetter(AUDIT_ID)
 
 BATCH_ROWS = 200  # a merge holds about one batch of each run that overlaps the others in time
 COMPRESSION_LEVEL = -5  # against level 1: half the time, for half as many bytes again
@@ -187,34 +184,23 @@ def _time_in_log(stage_time: datetime, received: float) -> float:
 
 
 class Copies:
-    """Takes a log's rows in order of time, whole seconds at once."""
+    """Takes a log's rows in order of time, whole seconds at once. So a copy's original is in its batch or the last."""
 
     def __init__(self, shared: Container[str]) -> None:
         self._shared = shared
-        # Two generations of what was let through, by auditID. They hold at least the last COPY_SECONDS.
-        self._recent: dict[str, Row] = {}
-        self._earlier: dict[str, Row] = {}
-        self._renewed = -math.inf
+        self._last_batch: dict[str, Row] = {}  # the rows that were let through, by auditID
 
     def leave_out(self, rows: list[Row]) -> list[Row]:
-        if rows[0][TIME] > self._renewed + COPY_SECONDS or len(self._recent) > GENERATION_ROWS:
-            self._earlier = self._recent
-            self._recent = {}
-            self._renewed = rows[0][TIME]
-        by_id = dict(zip(map(_audit_id, rows), rows, strict=True))
-        if len(by_id) == len(rows) and self._are_new(by_id):  # as in most logs, so no row needs looking at
-            self._recent |= by_id
-            return rows
+        batch: dict[str, Row] = {}
         originals = []
         for row in rows:
-            given = self._recent.get(row[AUDIT_ID]) or self._earlier.get(row[AUDIT_ID])
+            audit_id = row[AUDIT_ID]
+            given = batch.get(audit_id) or self._last_batch.get(audit_id)
             if not (given and self._is_copy(row, given)):
-                self._recent[row[AUDIT_ID]] = row
+                batch[audit_id] = row
                 originals.append(row)
+        self._last_batch = batch
         return originals
-
-    def _are_new(self, by_id: dict[str, Row]) -> bool:
-        return self._recent.keys().isdisjoint(by_id) and self._earlier.keys().isdisjoint(by_id)
 
     def _is_copy(self, row: Row, given: Row) -> bool:
         if row[AUDIT_ID] in self._shared:

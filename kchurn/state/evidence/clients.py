@@ -4,6 +4,7 @@ import heapq
 import math
 import sys
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -15,7 +16,7 @@ MAX_CLIENTS = 10_000  # any more are counted as one
 MAX_TARGETS = 300_000  # in all; past it, those asked for least are counted by resource
 MAX_UPDATED_OBJECTS = 100_000
 MAX_NOOP_OBJECTS = 5000  # of one client; any more are counted by resource
-TARGET_BYTES = 450  # with a name of its own
+TARGET_BYTES = 550  # with a name of its own, and its place in the store
 PAUSE_SECONDS = 150.0  # so that a read at start-up does not dilute a loop that begins hours later
 ROUND_SECONDS = 30.0  # a longer gap adds only this much to how long requests have lasted, so two bursts stay short
 MICROSECONDS = 1e6  # in a second
@@ -178,9 +179,9 @@ class _LastUpdate(Struct, gc=False):
 class Clients:
     def __init__(self, budget_bytes: int) -> None:
         self.by_client: Bounded[Client, ClientRequests] = Bounded(MAX_CLIENTS + 1)  # and one for the others
-        self._max_targets = min(MAX_TARGETS, budget_bytes // TARGET_BYTES)
-        self._targets = 0
-        self._updates: Bounded[object, _LastUpdate] = Bounded(min(MAX_UPDATED_OBJECTS, self._max_targets // 3))
+        max_targets = min(MAX_TARGETS, budget_bytes // TARGET_BYTES)
+        self._unfolded: Bounded[tuple[ClientRequests, Target], Span] = Bounded(max_targets)
+        self._updates: Bounded[object, _LastUpdate] = Bounded(min(MAX_UPDATED_OBJECTS, max_targets // 3))
 
     def add(self, request: Request) -> ClientRequests:
         time = request.time
@@ -201,11 +202,12 @@ class Clients:
         span = sender.targets.get(target)
         if not span:
             span = sender.targets[target] = Span(time, time)
-            self._targets += 1
+            if target.name != ANY_NAME:
+                self._unfolded.add((sender, target), span)
         span.add(request)
         if request.streams_list and not request.name:
             _add_streamed_list(sender, target, request)
-        if self._targets > self._max_targets:
+        if self._unfolded.is_over:
             self._fold_rarest()
         return sender
 
@@ -245,17 +247,12 @@ class Clients:
         return sender
 
     def _fold_rarest(self) -> None:
-        """Counts the rarer half of all targets by resource alone."""
-        counts = sorted(span.count for sender in self.by_client.values() for span in sender.targets.values())
-        median = counts[len(counts) // 2]
-        for sender in self.by_client.values():
-            for target, span in list(sender.targets.items()):
-                if span.count <= median and target.name != ANY_NAME:
-                    del sender.targets[target]
-                    sender.streamed_lists.pop(target, None)
-                    sender.targets.setdefault(_whole_resource(target), Span(span.first, span.last)).absorb(span)
-        left = sum(len(sender.targets) for sender in self.by_client.values())
-        self._targets = min(left, self._max_targets // 2)  # so that folding stays rare, even if little would fold
+        """Counts the targets that were asked for least by resource alone."""
+        for (sender, target), span in self._unfolded.excess(attrgetter("count")):
+            self._unfolded.pop((sender, target))
+            del sender.targets[target]
+            sender.streamed_lists.pop(target, None)
+            sender.targets.setdefault(_whole_resource(target), Span(span.first, span.last)).absorb(span)
 
 
 def _add_streamed_list(sender: ClientRequests, target: Target, watch: Request) -> None:

@@ -4,6 +4,7 @@ An object keeps its last dozen writes of each shape. That lets a fight every fiv
 every second. A timeline is what a wave is found in.
 """
 
+import math
 import struct
 from array import array
 from bisect import bisect_left
@@ -40,11 +41,10 @@ _CODES: dict[Op, bytes] = {op: bytes([ord("A") + n]) for n, op in enumerate(get_
 _OPS = {code: op for op, code in _CODES.items()}
 _VALUES_NOT_KEPT = (_CODES["truncated"], b"", b'"values not kept"')
 
-MAX_WRITERS = 2000
 MAX_UPDATES = 300_000  # in all
 UPDATE_BYTES = 100  # 28 in the timeline, and a share of the key that it may be the last to hold
+EMPTY_TIMELINE_UPDATES = 7  # a timeline itself takes as much memory as this many updates
 TIMELINE_SECONDS = 4 * 3600
-TIMELINE_SWEEP_SECONDS = 10
 
 
 class StoredWrite(Struct, frozen=True, gc=False):
@@ -237,15 +237,15 @@ class WriterTimeline:
     shapes: list[Shape] = field(default_factory=list)
     count: int = 0  # with those that were forgotten
 
-    def forget_oldest(self, updates: int) -> None:
-        for column in (self.times, self.sizes, self.keys, self.shapes):
-            del column[:updates]
-
 
 class WriterTimelines:
+    """Every writer's timeline, within a budget of bytes."""
+
     def __init__(self, budget_bytes: int) -> None:
-        self.max_updates = min(MAX_UPDATES, budget_bytes // UPDATE_BYTES)
-        self.by_writer: Bounded[tuple[str, str | None], WriterTimeline] = Bounded(MAX_WRITERS)
+        max_updates = min(MAX_UPDATES, budget_bytes // UPDATE_BYTES)
+        self.by_writer: Bounded[tuple[str, str | None], WriterTimeline] = Bounded(
+            max_updates, lambda _, timeline: EMPTY_TIMELINE_UPDATES + len(timeline.times)
+        )
         self._swept = 0.0
 
     def add(self, change: Change) -> WriterTimeline:
@@ -253,7 +253,10 @@ class WriterTimelines:
         if len(shape.paths) > USUAL_PATHS:  # keeping thousands of wide shapes alive would take hundreds of megabytes
             shape = Shape(shape.action, shape.writer, shape.scope, shape.paths[:1])
         identity = (change.key.resource, shape.writer.name)
-        timeline = self.by_writer.use(identity, lambda: WriterTimeline(*identity))
+        timeline = self.by_writer.get(identity)
+        if not timeline:
+            timeline = WriterTimeline(*identity)
+            self.by_writer.add(identity, timeline)
         times = timeline.times
         if times and times[-1] > change.time:
             # A write that stored nothing is recognised late, after newer ones. The times must stay in order.
@@ -264,19 +267,22 @@ class WriterTimelines:
         timeline.keys.append(change.key)
         timeline.shapes.append(shape)
         timeline.count += 1
+        self.by_writer.held += 1
         return timeline
 
     def advance(self, now: float) -> None:
-        """Forgets what is old, and the oldest updates of the busiest writers while there are too many."""
-        if now - self._swept < TIMELINE_SWEEP_SECONDS:
-            return
-        self._swept = now
-        room = self.max_updates
-        horizon = now - TIMELINE_SECONDS
-        quietest_first = sorted(self.by_writer.values(), key=lambda timeline: len(timeline.times))
-        for done, timeline in enumerate(quietest_first):
-            share = room // (len(quietest_first) - done)
-            times = timeline.times
-            if len(times) > share or (times and times[0] < horizon):
-                timeline.forget_oldest(max(bisect_left(times, horizon), len(times) - share))
-            room -= len(times)
+        """Forgets what is old. While over budget, the busiest writers lose up to the older half of their updates."""
+        if now - self._swept > SWEEP_SECONDS:
+            self._swept = now
+            for timeline in list(self.by_writer.values()):
+                self._forget_oldest(timeline, bisect_left(timeline.times, now - TIMELINE_SECONDS))
+        for _, timeline in self.by_writer.excess(lambda timeline: -len(timeline.times)):
+            half = math.ceil(len(timeline.times) / 2)
+            self._forget_oldest(timeline, min(half, self.by_writer.surplus))
+
+    def _forget_oldest(self, timeline: WriterTimeline, updates: int) -> None:
+        for column in (timeline.times, timeline.sizes, timeline.keys, timeline.shapes):
+            del column[:updates]
+        self.by_writer.held -= updates
+        if not timeline.times:
+            self.by_writer.pop((timeline.resource, timeline.writer))

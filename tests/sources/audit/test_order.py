@@ -82,7 +82,6 @@ def test_small_blocks_and_runs_give_the_same_report_and_changes(tmp_path, monkey
         small.setattr(stages, "BATCH_ROWS", 7)
         report, changes = report_and_changes(settings)
 
-    monkeypatch.setattr(stages.Copies, "_are_new", lambda self, by_id: False)
     assert (report, changes) == report_and_changes(settings)
     assert report.findings and changes
 
