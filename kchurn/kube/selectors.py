@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 
 from kchurn.kube.documents import Document
+from kchurn.model.bounded import memoize
 from kchurn.model.errors import WrongUsage
 from kchurn.model.resources import EVENTS, SECRETS
+
+TEST_BYTES_A_CHARACTER = 30  # of a requirement, once it is parsed into closures and a set of values
 
 _REQUIREMENT = re.compile(
     r"\s*(?P<absent>!?)\s*(?P<key>[\w./-]+)\s*"
@@ -99,7 +101,7 @@ def _object_meets(requirement: str, resource: str, document: Document) -> bool |
     return is_equal != (found["sign"] == "!=")
 
 
-@lru_cache(1024)
+@memoize(weigh=lambda requirement, _: TEST_BYTES_A_CHARACTER * len(requirement))
 def _label_test(requirement: str) -> Callable[[Mapping[str, str]], bool] | None:
     try:
         return parse_labels(requirement)

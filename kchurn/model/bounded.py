@@ -9,6 +9,7 @@ V = TypeVar("V")
 
 REFILL_SHARE = 0.8  # of its limit, to which a full store is emptied, so that choosing what goes is rare
 MEMO_ENTRY_BYTES = 300  # a slot in the dict, and the headers of a small key and value
+SMALL_MEMO_BYTES = 1 << 20
 
 _MISSING: Any = object()
 _take = dict.pop  # on every write, where super() would double the cost
@@ -110,3 +111,10 @@ class Memo(Bounded[K, V]):
         value = self._compute(key)
         self.put(key, value)
         return value
+
+
+def memoize(
+    *, weigh: Callable[[Any, Any], int], budget_bytes: int = SMALL_MEMO_BYTES
+) -> Callable[[Callable[[K], V]], Callable[[K], V]]:
+    """A `Memo` as a decorator, in place of `lru_cache` where keys or results can be large."""
+    return lambda compute: Memo(compute, weigh=weigh, budget_bytes=budget_bytes).__getitem__

@@ -8,17 +8,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
 from kchurn.kube import documents
+from kchurn.model.bounded import memoize
 from kchurn.model.errors import CannotObserve, WrongUsage
 from kchurn.model.wording import count, listing
 from kchurn.sources.audit import gke
-from kchurn.sources.audit.fields import Fields, bare, prefix_before
+from kchurn.sources.audit.fields import Fields, bare, prefix_before, weigh_names
 from kchurn.sources.audit.gke import reference_at
 from kchurn.sources.audit.native import BROKEN_JSON, DECODER, QUEUE_WAIT, AuditEvent, Found, Unreadable, fault_of
 
@@ -228,7 +228,7 @@ def _reason(error: str) -> str:
     return f"no {field[1]}" if "missing" in error else f"an unreadable {field[1]}"
 
 
-@lru_cache(256)
+@memoize(weigh=weigh_names)
 def _event_prefix(names: tuple[str, ...]) -> str | None:
     """What comes before each field's name, if a record with these keys is an audit event."""
     prefixes = [prefix_before(mark, names) for mark in _MARKS]

@@ -10,14 +10,21 @@ from typing import Any
 from msgspec import DecodeError
 
 from kchurn.kube import documents
+from kchurn.model.bounded import memoize
 
+NAME_BYTES = 120  # the headers of a name and of its bare form
 MAX_EPOCH_SECONDS = 1e11  # the year 5138, so a larger number counts milliseconds or less
 
 # Azure's mark of a column's type or time zone, the index of a first item, and all punctuation.
 _DECORATION = re.compile(r"_[sgdt]$| \[UTC\]$|[._\[]0\]?$|[^A-Za-z0-9]")
 
 
-@lru_cache(4096)
+def weigh_names(names: tuple[str, ...], _: object) -> int:
+    """For a memo by a record's keys. A record that was flattened with its bodies has thousands."""
+    return sum(NAME_BYTES + 2 * len(name) for name in names)
+
+
+@memoize(weigh=lambda name, _: 2 * len(name))
 def bare(name: str) -> str:
     """`user.username`, `user_username` and `User/Username[0]` are all `userusername`."""
     return _DECORATION.sub("", name).lower()
@@ -98,7 +105,7 @@ class Fields:
         return None
 
 
-@lru_cache(256)
+@memoize(weigh=weigh_names)
 def _bare_names(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(bare, names))
 

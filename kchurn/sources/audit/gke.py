@@ -1,13 +1,13 @@
 """Gives the API server's own form to an entry of Google's Cloud Audit Logs."""
 
 from contextlib import suppress
-from functools import lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert
 
+from kchurn.model.bounded import memoize
 from kchurn.model.resources import STREAMING_SUBRESOURCES
-from kchurn.sources.audit.fields import Fields, prefix_before
+from kchurn.sources.audit.fields import Fields, prefix_before, weigh_names
 from kchurn.sources.audit.native import CREATED
 
 OK = 200
@@ -88,7 +88,7 @@ class Entry(_Part, frozen=True):
 _NOTHING_SENT = _Sent()
 
 
-@lru_cache(256)
+@memoize(weigh=weigh_names)
 def entry_prefix(names: tuple[str, ...]) -> str | None:
     """What comes before each field's name, if a record with these keys is a log entry."""
     return prefix_before("protopayload", names)
@@ -131,7 +131,7 @@ def entry_in(record: dict[str, Any], prefix: str) -> Entry:
     )
 
 
-@lru_cache(256)
+@memoize(weigh=weigh_names)
 def _has_googles_names(names: tuple[str, ...]) -> bool:
     return all(name.isalpha() for name in names)
 

@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any, Final, Generic, TypeVar
 from urllib.parse import parse_qs
 
@@ -11,7 +10,7 @@ import durationpy
 from msgspec import DecodeError, Raw, Struct, json, msgpack, structs
 
 from kchurn.kube.documents import Document
-from kchurn.model.bounded import Bounded, Memo
+from kchurn.model.bounded import Bounded, Memo, memoize
 from kchurn.model.changes import Action
 from kchurn.model.requests import READ_VERBS, Client, Request, WebhookName
 from kchurn.model.resources import SECRETS, STREAMING_SUBRESOURCES, is_review, resource_name, unaliased
@@ -33,6 +32,7 @@ _NARROWING = ("labelSelector=", "fieldSelector=", "continue=")
 
 
 TABLE_BYTES = 6 << 20  # about 10,000 clients, or as many operations
+QUERIES_BYTES = 5 << 20  # about 5,000, since each kubelet selects its own pods
 ENTRY_BYTES = 500  # what Python spends on an entry of a table, beside its text
 SLOW_SECONDS = 0.5  # the API server notes where the time went only for a request that took longer
 NULL_BYTES = len(b"null")
@@ -95,7 +95,7 @@ def _selector_in(uri: str) -> tuple[str | None, str]:
     return ",".join(selectors) or None, _LATER_PAGE if "continue" in parameters else streamed
 
 
-@lru_cache(4096)
+@memoize(weigh=lambda query, _: ENTRY_BYTES + 2 * len(query), budget_bytes=QUERIES_BYTES)
 def _parameters(query: str) -> dict[str, str]:
     return {name: values[0] for name, values in parse_qs(query).items()}
 
@@ -363,7 +363,7 @@ class _Mutation(Struct):
     mutated: bool
 
 
-@lru_cache(256)
+@memoize(weigh=lambda annotations, _: 2 * len(annotations))
 def _mutating_webhooks(annotations: bytes) -> tuple[WebhookName, ...]:
     """Those that changed the object."""
     try:

@@ -1,6 +1,7 @@
 """What one audit event says of its request, and how its stages are joined."""
 
 import json
+import tracemalloc
 
 import pytest
 
@@ -149,3 +150,14 @@ def test_a_watchs_selector_is_found_among_what_differs_each_time():
         "watch", "pods", query="resourceVersion=7&fieldSelector=a%3Db&timeout=5m&labelSelector=c&watch=true"
     )
     assert (watch.selector, watch.continued) == ("c,a=b", False)
+
+
+def test_long_selectors_are_not_all_kept_in_memory():
+    tracemalloc.start()
+    try:
+        for number in range(300):
+            rows._selector_in(f"/api/v1/pods?labelSelector=app{number}%3D{'x' * 50_000}")
+        held_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held_bytes < 8 << 20
