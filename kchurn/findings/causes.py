@@ -1,8 +1,7 @@
-"""Merges the results that stand into findings, one for each pattern and cause, and links a cause's facets."""
+"""Merges the results that stand into findings, one for each pattern and cause."""
 
 import hashlib
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -10,7 +9,8 @@ from typing import NamedTuple
 from msgspec import structs
 
 from kchurn.findings import cost, registry
-from kchurn.findings.first_movers import Causes, FirstMovers, Traced
+from kchurn.findings.claims import Causes
+from kchurn.findings.first_movers import FirstMovers, Traced
 from kchurn.findings.rule import Pattern, Peers, Result
 from kchurn.findings.store import CauseKey, Filed
 from kchurn.findings.tracing import Tracer
@@ -45,11 +45,6 @@ class Case(NamedTuple):
         return registry.PATTERNS[self.finding.pattern]
 
     @property
-    def precedence(self) -> tuple[bool, int]:
-        """Among the facets of a cause that are as severe, the lowest leads."""
-        return self.lead.is_a_symptom, list(registry.PATTERNS).index(self.finding.pattern)
-
-    @property
     def client_names(self) -> list[str]:
         """Of its proved clients, less those that its writers already name."""
         finding = self.finding
@@ -61,7 +56,7 @@ class Case(NamedTuple):
 
 
 def cases_of(tracer: Tracer, standing: Causes, first_movers: FirstMovers) -> list[Case]:
-    """The worst first. Those with the same opening write have the same `cause`."""
+    """Those with the same opening write have the same `cause`. Which of them leads it is not yet decided."""
     causes = {key: _with_enough_peers(results) for key, results in standing.items()}
     _drop_stand_ins(causes)
     joined: Causes = {}
@@ -69,18 +64,14 @@ def cases_of(tracer: Tracer, standing: Causes, first_movers: FirstMovers) -> lis
         if results:
             joined.setdefault(_joins(key, results, joined), []).extend(results)
     traced = first_movers.traced(tracer, joined)
-    cases = [_merged(tracer.evidence, key, traced) for key in traced.causes]
-    cases.sort(key=lambda case: (-RANK[case.lead.severity], case.precedence))
-    opening = {case.finding.id: case for case in _linked([case for case in cases if not case.leader])}
-    return [opening.get(case.finding.id) or _under(case, opening.get(case.leader or "")) for case in cases]
+    cases = {key: _merged(tracer.evidence, key, traced) for key in traced.causes}
+    return [_under(case, cases[traced.leaders[key]]) if traced.follows(key) else case for key, case in cases.items()]
 
 
-def _under(case: Case, leader: Case | None) -> Case:
-    if not leader:
-        return case._replace(leader=None).but(cause=case.finding.id)
+def _under(case: Case, leader: Case) -> Case:
     is_a_reaction = all(map(is_built_in, case.lead.writers)) or case.finding.about == "kube-proxy"
     writers = leader.finding.writers if is_a_reaction else case.finding.writers
-    return case.but(cause=leader.finding.cause, follows=True, writers=writers)
+    return case._replace(leader=leader.finding.id).but(follows=True, writers=writers)
 
 
 def _with_enough_peers(results: list[Filed]) -> list[Filed]:
@@ -140,6 +131,7 @@ def _merged(evidence: Evidence, key: CauseKey, traced: Traced) -> Case:
     resource = lead.resource or next(iter(cited), lead.subject).resource
     finding = Finding(
         id=_id_of(key),
+        cause=_id_of(traced.root(key)),
         pattern=key.pattern,
         first_seen=instant(min(result.first for result in results)),
         last_seen=instant(max(result.last for result in results)),
@@ -157,8 +149,7 @@ def _merged(evidence: Evidence, key: CauseKey, traced: Traced) -> Case:
         snippet=None,
     )
     subjects = len({result.subject for result in results})
-    leader = traced.leaders.get(key)
-    return Case(registry.described(finding), lead, filed, subjects, cited, echoes, leader and _id_of(leader))
+    return Case(registry.described(finding), lead, filed, subjects, cited, echoes)
 
 
 def _id_of(key: CauseKey) -> str:
@@ -175,40 +166,3 @@ def _total_cost(results: Sequence[Result], followers: Sequence[Result]) -> Findi
 def _cost_of(results: Sequence[Result]) -> FindingCost:
     costed = results[:COSTED_RESULTS]
     return cost.total([result.cost for result in costed], times=len(results) / max(len(costed), 1))
-
-
-def _linked(cases: Sequence[Case]) -> list[Case]:
-    """Gives each the id of the first that is about the same writes, in a place that they have in common."""
-    filling = {case.finding.resource for case in cases if case.pattern.about == "server" and case.pattern.fills_etcd}
-    causes_at: defaultdict[ObjectKey, list[list[Finding]]] = defaultdict(list)
-    linked = []
-    for case in cases:
-        finding = case.finding
-        places = _written_objects(case)
-        if case.pattern.fills_etcd and finding.resource and finding.resource in filling:
-            places.append(ObjectKey(finding.resource, None, "*"))  # the database's figures tell of no single object
-        nearby = (facets for place in places for facets in causes_at[place])
-        facets = next((facets for facets in nearby if _is_facet(finding, facets)), [])
-        facets.append(finding)
-        for place in places:
-            causes_at[place].append(facets)
-        linked.append(case.but(cause=facets[0].id))
-    return linked
-
-
-def _written_objects(case: Case) -> list[ObjectKey]:
-    results = case.results[:MAX_LISTED_OBJECTS]
-    return list(dict.fromkeys(key for _, result in results for key in result.written_objects[:MAX_LISTED_OBJECTS]))
-
-
-def _is_facet(finding: Finding, facets: Sequence[Finding]) -> bool:
-    """Given a place in common: whether it tells of the same writer and fields, under another pattern."""
-    if any(facet.pattern == finding.pattern for facet in facets):
-        return False
-    return any(_tell_of_the_same_writes(finding, facet) for facet in facets)
-
-
-def _tell_of_the_same_writes(one: Finding, other: Finding) -> bool:
-    same_writer = set(one.writers) & set(other.writers) or not (one.writers or other.writers)
-    same_field = set(one.fields) & set(other.fields) or not (one.fields and other.fields)
-    return bool(same_writer and same_field)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
 
-from kchurn.findings import cost
+from kchurn.findings import cost, registry
 from kchurn.findings.causes import Case, cases_of
 from kchurn.findings.first_movers import FirstMovers
 from kchurn.findings.judgement import Judge, PastCases, Silence, with_consequences
@@ -38,9 +38,10 @@ class Finder:
         aged_out = self._past.aged_out(standing, evidence.now) if is_live else []
         silence = Silence(evidence, self._counts)
         cases = [*standing, *(case for case in aged_out if silence.stopped_seconds(case))]
-        cases = self._with_rounds(tracer, [identified(case, directory) for case in cases], directory)
+        cases = [identified(case, directory) for case in cases]
         cases = with_consequences([self._judge.judged(case, evidence.started, silence) for case in cases])
-        return _in_order([worded(case, evidence) for case in cases], is_live=is_live)
+        causes = [self._with_round(tracer, cause, directory) for cause in _by_cause(cases)]
+        return [worded(case, evidence) for case in _in_order(causes, is_live=is_live)]
 
     def remember(self, evidence: Evidence) -> None:
         """To be called on each tick, so that no finding comes and goes unseen while nobody asks."""
@@ -53,17 +54,15 @@ class Finder:
         self._first_movers.expire(now, standing, everything=fresh)
         return cases_of(tracer, standing, self._first_movers)
 
-    def _with_rounds(self, tracer: Tracer, cases: Sequence[Case], directory: Directory) -> list[Case]:
+    def _with_round(self, tracer: Tracer, cause: list[Case], directory: Directory) -> list[Case]:
         """A cause has one round, which is best told from the fields of one object."""
-        rounds: dict[str, Told] = {}
-        for case in sorted(cases, key=lambda case: case.finding.about != "object"):
-            finding = case.finding
-            if finding.cause in rounds or finding.follows or _is_work_for_kube_proxy(case):
+        for case in sorted(cause, key=lambda case: case.finding.about != "object"):
+            if case.finding.follows or _is_work_for_kube_proxy(case):
                 continue
             results = sorted(case.results, key=lambda filed: filed.result is not case.lead)
-            if told := self._first_movers.round(tracer, finding.id, results, case.followers, directory.user_of):
-                rounds[finding.cause] = told
-        return [_with_round(case, rounds.get(case.finding.cause)) for case in cases]
+            if told := self._first_movers.round(tracer, case.finding.id, results, case.followers, directory.user_of):
+                return [one.but(round=told.round) for one in (_with_all_it_reaches(cause[0], told), *cause[1:])]
+        return cause
 
 
 def _is_work_for_kube_proxy(case: Case) -> bool:
@@ -71,14 +70,11 @@ def _is_work_for_kube_proxy(case: Case) -> bool:
     return case.finding.about == "kube-proxy" and case.lead.progress == "work"
 
 
-def _with_round(case: Case, told: Told | None) -> Case:
+def _with_all_it_reaches(case: Case, told: Told) -> Case:
     """All that a round sets off counts towards the finding that leads its cause."""
-    if not told:
+    if not told.reached:
         return case
     found = told.round
-    case = case.but(round=found)
-    if case.finding.id != case.finding.cause or not told.reached:
-        return case
     reached = dict.fromkeys(key for key in told.reached if key not in case.cited)
     cited = case.cited | reached
     of_round = cost.of_writes(
@@ -124,29 +120,32 @@ def identified(case: Case, directory: Directory) -> Case:
     return case._replace(has_proved_rivals=share_an_object)
 
 
-def _claim_to_lead(case: Case) -> tuple[bool, bool, int, tuple[bool, int]]:
+def _by_cause(cases: Sequence[Case]) -> list[list[Case]]:
+    """Each with the finding that leads it first, and under that one's id."""
+    by_cause: defaultdict[str, list[Case]] = defaultdict(list)
+    for case in sorted(cases, key=_claim_to_lead):
+        by_cause[case.finding.cause].append(case)
+    return [[case.but(cause=cause[0].finding.id) for case in cause] for cause in by_cause.values()]
+
+
+def _claim_to_lead(case: Case) -> tuple[bool, bool, int, int]:
     """The first mover comes first, unless it is accepted and a warning that follows from it is not."""
     finding = case.finding
-    return finding.allowed, finding.follows, -RANK[finding.severity], case.precedence
+    return finding.allowed, finding.follows, -RANK[finding.severity], list(registry.PATTERNS).index(finding.pattern)
 
 
-def _in_order(cases: Sequence[Case], *, is_live: bool) -> list[Case]:
+def _in_order(causes: Sequence[Sequence[Case]], *, is_live: bool) -> list[Case]:
     """By severity, and then by what the whole cause costs. Accepted ones come last.
 
     On a live screen, a warning that has stopped comes after those that go on, but before mere information.
     """
-    by_cause: defaultdict[str, list[Case]] = defaultdict(list)
-    for case in sorted(cases, key=_claim_to_lead):
-        by_cause[case.finding.cause].append(case)
     ordered = []
-    for facets in by_cause.values():
-        findings = [case.finding for case in facets]
-        leader = findings[0]
+    for cause in causes:
+        findings = [case.finding for case in cause]
         score = cost.overlapping([finding.cost for finding in findings]).score
         is_mild = is_live and all(finding.severity == "info" for finding in findings)
         is_over = is_live and all(finding.stopped_seconds for finding in findings)
-        for place, case in enumerate(facets):
-            finding = case.finding
-            order = (finding.allowed, is_mild, is_over, -RANK[finding.severity], -score, leader.first_seen, place)
-            ordered.append((order, case.but(cause=leader.id)))
+        for place, finding in enumerate(findings):
+            order = (finding.allowed, is_mild, is_over, -RANK[finding.severity], -score, findings[0].first_seen, place)
+            ordered.append((order, cause[place]))
     return [case for _, case in sorted(ordered, key=lambda pair: pair[0])]

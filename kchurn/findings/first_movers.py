@@ -1,19 +1,17 @@
-"""Puts each result that only follows from another under that one, by the opening writes to which it leads back."""
+"""Links each cause to the one that tells of its opening writes: it follows from that, or shares them with it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import islice
-from operator import attrgetter
 from typing import NamedTuple
 
-from kchurn.findings import fixes, naming, releases
+from kchurn.findings import naming, releases
+from kchurn.findings.claims import Causes, Claim, Claims, Writes, writes_of
 from kchurn.findings.rounds import Loop, Told, UserOf, round_of
 from kchurn.findings.rule import Result
 from kchurn.findings.store import CauseKey, Filed
 from kchurn.findings.tracing import (
-    DELETION,
     MAX_RELATED,
     RELIABLE_SHARE,
     Link,
@@ -23,17 +21,11 @@ from kchurn.findings.tracing import (
     is_kubernetes,
     without_gaps,
 )
-from kchurn.model.changes import Shape
-from kchurn.model.findings import MAX_LISTED_OBJECTS, RANK
-from kchurn.model.paths import Path, is_under
-from kchurn.model.resources import ENDPOINTS, EVENTS, PODS, SLICES, ObjectKey
+from kchurn.model.findings import MAX_LISTED_OBJECTS
+from kchurn.model.resources import PODS, ObjectKey
 from kchurn.state.evidence.evidence import Evidence
 
 REFRESH_SECONDS = 10
-PACE_FACTOR = 2.5  # a round may leave two records, such as an upgrade and its rollback
-
-Causes = dict[CauseKey, list[Filed]]
-
 SAMPLED_OBJECTS = 12
 SAMPLED_WRITES = 24  # the latest; what set off older ones may be forgotten
 
@@ -44,33 +36,21 @@ class Traced:
 
     causes: Causes = field(default_factory=dict)  # each of these makes a finding
     leaders: dict[CauseKey, CauseKey] = field(default_factory=dict)  # for those of them that follow from another
+    sharers: dict[CauseKey, CauseKey] = field(default_factory=dict)  # for the rest, another about the same writes
     consequences: defaultdict[CauseKey, list[Result]] = field(default_factory=lambda: defaultdict(list))
 
+    def follows(self, key: CauseKey) -> bool:
+        """Of those that seem to follow from each other, one does not."""
+        return key in self.leaders and self.root(key) != key
 
-class Writes(NamedTuple):
-    """Which stored writes something is about."""
-
-    objects: Sequence[ObjectKey]  # the most telling first
-    paths: Sequence[Path] = ()  # updates to these fields, or with none, any update
-    lives: bool = False  # creates and deletes instead
-
-    def include(self, shape: Shape) -> bool:
-        if self.lives:
-            return shape.action != "update" or DELETION in shape.paths
-        if self.paths:
-            return any(is_under(path, self.paths) for path in shape.paths)
-        return not shape.expected
-
-    def to(self, tracer: Tracer, objects: Iterable[ObjectKey]) -> list[Write]:
-        """Those that are still known, oldest first."""
-        writes = (write for key in objects for write in tracer.writes(key) if self.include(write.shape))
-        return sorted(writes, key=attrgetter("time", "serial"))
-
-
-class _Claim(NamedTuple):
-    key: CauseKey
-    filed: Filed
-    writes: Writes
+    def root(self, key: CauseKey) -> CauseKey:
+        """The same for all that have one cause. The links lead to it, or to a ring in which it is the first."""
+        path: list[CauseKey] = []
+        while key not in path:
+            path.append(key)
+            linked = self.leaders.get(key) or self.sharers.get(key)
+            key = linked if linked and linked in self.causes else key
+        return min(path[path.index(key) :], key=lambda one: (one in self.leaders, repr(one)))
 
 
 class Opening(NamedTuple):
@@ -100,11 +80,11 @@ class FirstMovers:
 
     def traced(self, tracer: Tracer, causes: Causes) -> Traced:
         traced = Traced()
-        claims = _Claims(causes)
+        claims = Claims(tracer, causes)
         for key, results in causes.items():
             by_leader: defaultdict[CauseKey | None, list[Filed]] = defaultdict(list)
             for filed, opening in zip(results, self._openings_of(tracer, key, results), strict=True):
-                leader = claims.leader(key, opening) if opening else claims.recorded_by(tracer, filed)
+                leader = claims.leader(key, opening.chains) if opening else claims.recorded_by(filed)
                 judged = _as_consequence(tracer.evidence, filed, opening, leader) if opening else filed
                 if leader:
                     traced.consequences[leader.key].append(filed.result)
@@ -115,6 +95,8 @@ class FirstMovers:
                 traced.causes[own_key] = kept
                 if leader_key:
                     traced.leaders[own_key] = leader_key
+                elif sharer := claims.sharer(key, kept):
+                    traced.sharers[own_key] = sharer.key
         return traced
 
     def _openings_of(self, tracer: Tracer, key: CauseKey, results: Sequence[Filed]) -> list[Opening | None]:
@@ -126,7 +108,7 @@ class FirstMovers:
     def _opening(self, tracer: Tracer, key: CauseKey, filed: Filed) -> Opening | None:
         place = (key, filed.result.subject)
         if place not in self._openings:
-            self._openings[place] = (filed.result, _opening_of(tracer, _writes_of(filed)))
+            self._openings[place] = (filed.result, _opening_of(tracer, writes_of(filed)))
         return self._openings[place][1]
 
     def round(
@@ -138,94 +120,13 @@ class FirstMovers:
         return self._rounds[finding_id]
 
 
-class _Claims:
-    """Which causes tell of which writes."""
-
-    def __init__(self, causes: Causes) -> None:
-        self._causes = causes
-
-    @cached_property
-    def _by_object(self) -> dict[ObjectKey, list[_Claim]]:
-        by_object = defaultdict(list)
-        for key, results in self._causes.items():
-            for filed in results:
-                claim = _Claim(key, filed, _writes_of(filed))
-                for written in claim.writes.objects:
-                    by_object[written].append(claim)
-        return by_object
-
-    def leader(self, follower: CauseKey, opening: Opening) -> _Claim | None:
-        """The cause that most of the chains lead back to, as far back as any cause tells of them."""
-        claims = [claim for chain in opening.chains if (claim := self._earliest(follower, chain))]
-        if 2 * len(claims) <= len(opening.chains):
-            return None
-        [(key, _)] = Counter(claim.key for claim in claims).most_common(1)
-        return next(claim for claim in claims if claim.key == key)
-
-    def recorded_by(self, tracer: Tracer, filed: Filed) -> _Claim | None:
-        """The loop of which ever new objects are only the record, one or two for each of its writes."""
-        rule, records = filed
-        if rule.pattern.about != "group" or records.paths or not records.cited or records.cited[-1].resource == PODS:
-            return None
-        for key in self._subjects_of(tracer, records):
-            for claim in self._by_object.get(key, ()):
-                loop = claim.filed.result
-                if claim.filed.rule.pattern.about == "object" and loop.progress == "loop" and _keep_pace(loop, records):
-                    return claim
-        return None
-
-    def _subjects_of(self, tracer: Tracer, records: Result) -> list[ObjectKey]:
-        """What they are named after, what a Helm revision installs, or the Secrets that their owner names."""
-        evidence, record = tracer.evidence, records.cited[-1]
-        owners = evidence.owner_chain(record)[1:2]
-        neighbours = [key for key in self._by_object if key.namespace == record.namespace]
-        if release := fixes.helm_release_of(record):
-            return [key for key in neighbours if release in (key.name, fixes.installed_by(evidence, key))]
-        if owners:
-            return tracer.relations.configuration(owners[0])
-        return [key for key in neighbours if record.name.startswith(f"{key.name}-")]
-
-    def _earliest(self, follower: CauseKey, chain: Sequence[Link]) -> _Claim | None:
-        for link in chain:
-            claims = [one for one in self._by_object.get(link.key, ()) if one.writes.include(link.shape)]
-            if others := [claim for claim in claims if claim.key != follower]:
-                return max(others, key=_claim_to_lead)
-        return None
-
-
-def _keep_pace(loop: Result, records: Result) -> bool:
-    paces = sorted(result.evidence.get("per_minute") or 0 for result in (loop, records))
-    return 0 < paces[1] <= PACE_FACTOR * paces[0]
-
-
-def _claim_to_lead(claim: _Claim) -> tuple[bool, int]:
-    rule, result = claim.filed
-    return rule.pattern.about != "kube-proxy", RANK[result.severity]
-
-
-def _writes_of(filed: Filed) -> Writes:
-    rule, result = filed
-    about = rule.pattern.about
-    written = result.written_objects
-    if about in ("reads", "writes", "server") or not written:
-        return Writes(())  # they store nothing
-    if about == "kube-proxy":
-        is_mirrored = any(key.resource == ENDPOINTS for key in written)
-        slices = [key for key in result.cited if key.resource == SLICES]
-        return Writes(slices if slices and not is_mirrored else written)
-    if about == "group" and not result.paths:
-        members = result.cited[-1].resource  # their owners are cited first
-        return Writes([key for key in result.cited if key.resource == members], lives=members != EVENTS)
-    return Writes(written, result.explains or result.paths)
-
-
 def _writes_in_round(filed: Filed) -> Writes:
     """Fields that only move along with an object's telling ones, such as a lock's renewals, would crowd its round."""
-    writes = _writes_of(filed)
+    writes = writes_of(filed)
     return writes._replace(paths=filed.result.paths) if filed.rule.pattern.about == "object" else writes
 
 
-def _as_consequence(evidence: Evidence, filed: Filed, opening: Opening, leader: _Claim | None) -> Filed | None:
+def _as_consequence(evidence: Evidence, filed: Filed, opening: Opening, leader: Claim | None) -> Filed | None:
     """A reaction is no loop of its own, so only its cost can make it a warning. None if it then has nothing to tell."""
     rule, result = filed
     about = rule.pattern.about

@@ -187,7 +187,8 @@ class PastCases:
 
     def remember(self, standing: Sequence[Case], now: float) -> None:
         self._looked_at = now
-        faults = [_lightened(case) for case in standing[:MAX_REMEMBERED] if case.lead.progress != "work"]
+        worst = sorted(standing, key=lambda case: -RANK[case.lead.severity])[:MAX_REMEMBERED]
+        faults = [_lightened(case) for case in worst if case.lead.progress != "work"]
         kept = [*faults, *self.aged_out(standing, now)][:MAX_REMEMBERED]
         self._by_id = {case.finding.id: case for case in kept}
 

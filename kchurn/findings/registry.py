@@ -14,8 +14,6 @@ from kchurn.model.requests import UPDATE_VERBS
 MODULES = (
     "server.etcd_filling",
     "lifecycle.crash_loop",
-    "kube_proxy.conntrack_scan",
-    "kube_proxy.kube_proxy_sync",
     "fields.regenerated",
     "fields.wave",
     "fields.no_change",
@@ -28,6 +26,8 @@ MODULES = (
     "fields.growth",
     "lifecycle.recreate_loop",
     "lifecycle.runaway",
+    "kube_proxy.conntrack_scan",
+    "kube_proxy.kube_proxy_sync",
     "lifecycle.event_flood",
     "server.throttled",
     "server.expensive_reads",

@@ -32,7 +32,6 @@ class Pattern:
     told_apart_by: str | None = None  # the name of the evidence that differs between its findings in one place
     requests: CountedRequests | None = None  # with no verbs, the evidence's `verb` gives one
     has_sides: bool = False  # its writers are rivals
-    fills_etcd: bool = False  # it can be why the database grows
 
 
 class Clue(IntEnum):
@@ -105,7 +104,6 @@ class Result:
     settles_at: float | None = None  # if nothing more has happened by then, it was finite
     settled: "Result | None" = None  # and this is what remains of it
 
-    is_a_symptom: bool = False  # any other facet of its cause tells better what to fix
     may_hide_rivals: bool = False  # it is a fight if two clients are proved to write one of its objects
     if_rivals: Fix | None = None  # the fix for that fight, where a better one than the general is known
     needs_peers: Peers | None = None

@@ -164,6 +164,18 @@ class Tracer:
             self._triggers[write.serial] = max(filter(None, triggers), key=attrgetter("time"), default=None)
         return self._triggers[write.serial]
 
+    def repeated_owner(self, key: ObjectKey) -> ObjectKey | None:
+        """The owner whose writes Kubernetes passes on to this object, if those are most of its own."""
+        owner = next(iter(self.evidence.owner_chain(key)[1:]), None)
+        if not owner:
+            return None
+        writes = self.writes(key)
+        repeats = list(filter(is_kubernetes, writes))
+        if self.evidence.watches.watching(owner.resource, owner.namespace):
+            reasons = _Reasons(self.writes(owner, _is_not_status), REST_SECONDS)
+            repeats = [write for write in repeats if self._trigger_among(reasons, write)]
+        return owner if 2 * len(repeats) > len(writes) else None
+
     def only_reports(self, write: Write) -> bool:
         """Whether Kubernetes passes on another write here, even if that one was not seen."""
         if not is_kubernetes(write):
@@ -172,7 +184,7 @@ class Tracer:
             return True
         if write.key.resource not in (ENDPOINTS, SLICES):
             return work.counts_pods(write.key.resource, write.shape.paths)
-        return bool((write.stored.edits and _moves_backends(write)) or self.relations.mirrored(write.key))
+        return bool((write.stored.edits and _moves_backends(write)) or self.evidence.routing.mirrored(write.key))
 
     def _writes(self, key: ObjectKey, wanted: Callable[[Shape], bool] = _any_write) -> list[Write]:
         """Oldest first."""
@@ -205,12 +217,9 @@ class Tracer:
         if about.resource != PODS:
             yield _Reasons(self._of_pods(about, *self.relations.selected(about)), REST_SECONDS)
 
-    def _reasons_for_routing(self, write: Write, service: ObjectKey | None) -> Iterator[_Reasons]:
-        if source := self.relations.mirrored(write.key):
-            yield _Reasons(self.writes(source), REST_SECONDS)
-            return
-        if service:
-            yield _Reasons(self.writes(service, _is_not_status), REST_SECONDS)
+    def _reasons_for_routing(self, write: Write, owner: ObjectKey | None) -> Iterator[_Reasons]:
+        if owner:
+            yield _Reasons(self.writes(owner, _is_not_status), REST_SECONDS)
         if _moves_backends(write):
             yield _Reasons(self._of_pods(*self.relations.selected(write.key)), REST_SECONDS)
 
@@ -344,10 +353,6 @@ class Relations:
     def descendants(self, key: ObjectKey) -> list[ObjectKey]:
         return _reachable([key], lambda one: self._children.get(one, ()))[1:]
 
-    def mirrored(self, key: ObjectKey) -> ObjectKey | None:
-        """The Endpoints that a slice is a copy of."""
-        return self._evidence.routing.mirrored(key)
-
     def selected(self, key: ObjectKey) -> list[ObjectKey]:
         """The workloads, and the pods that have none, to which a Service, an Endpoints or a slice leads."""
         route = self._evidence.routing.routes.get(key)
@@ -389,14 +394,14 @@ class Relations:
 
     @cached_property
     def _routing(self) -> dict[ObjectKey, list[ObjectKey]]:
-        """The Services of each workload, and the slices of each Service or Endpoints."""
+        """The Services of each workload, and the slices of each Service."""
         routing = defaultdict(list)
         for service, workloads in self._backends.items():
             for workload in workloads:
                 routing[workload].append(service)
         for key, route in self._evidence.routing.routes.items():
             if key.resource == SLICES and self._evidence.history.get(key):
-                routing[route.mirrors or route.service].append(key)
+                routing[route.service].append(key)
         return routing
 
     def _top(self, key: ObjectKey) -> ObjectKey:

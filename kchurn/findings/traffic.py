@@ -10,7 +10,7 @@ from kchurn.findings.rule import Result
 from kchurn.findings.thresholds import MANY_EVENTS
 from kchurn.model.findings import FindingCost, Progress
 from kchurn.model.requests import UPDATE_VERBS
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import ObjectKey, all_of
 from kchurn.model.wording import program_of, short_user
 from kchurn.state.evidence.clients import ClientRequests, Span, Target
 from kchurn.state.evidence.evidence import Evidence
@@ -104,7 +104,7 @@ def extent(spans: Iterable[Span]) -> Extent:
 
 
 def lists_of(resource: str) -> ObjectKey:
-    """Stands for a resource's lists, so that findings about the same client's lists are facets of one cause."""
+    """Stands for a resource's lists, so that findings about the same client's lists have one cause."""
     return ObjectKey(resource, None, "(lists)")
 
 
@@ -135,7 +135,7 @@ def resource_result(
         summary += ", in the whole cluster"
     return Result(
         cause=resource,
-        subject=ObjectKey(resource, None, "*"),
+        subject=all_of(resource),
         cost=FindingCost(requests_per_minute=60 * per_second),
         progress=progress,
         summary=summary,

@@ -103,6 +103,11 @@ class ObjectKey(Struct, frozen=True, gc=False, cache_hash=True):
         return self.namespace or "", self.name, self.resource
 
 
+def all_of(resource: str) -> ObjectKey:
+    """Stands for a whole resource."""
+    return ObjectKey(resource, None, "*")
+
+
 def resource_name(plural: str, group: str | None) -> str:
     return f"{plural}.{group}" if group else plural
 

@@ -15,6 +15,7 @@ from kchurn.engine.pipeline import Pipeline
 from kchurn.findings.causes import Case
 from kchurn.findings.field_changes import FieldChange, changes_by_field, most_changed_first
 from kchurn.findings.rules.kube_proxy.estimate import ProxyEstimate
+from kchurn.findings.tracing import Tracer
 from kchurn.findings.work import activity_of
 from kchurn.kube.documents import Document, ManagedFieldsEntry
 from kchurn.model import snapshot
@@ -22,7 +23,7 @@ from kchurn.model.changes import DiffLine, Edit, NetChange, Shape, YamlLine
 from kchurn.model.findings import Activity
 from kchurn.model.paths import Path, is_under, spell
 from kchurn.model.query import Query
-from kchurn.model.resources import EVENTS, PODS, ROUTING, ObjectKey
+from kchurn.model.resources import ENDPOINTS, EVENTS, PODS, ROUTING, ObjectKey
 from kchurn.model.snapshot import Detail, FieldValues, Ownership, RecentChange, Row, instant
 from kchurn.model.wording import NO_WRITER, count, listing, short_user, shorten
 from kchurn.state.counts.counters import counters, per_minute
@@ -58,6 +59,7 @@ class RowBuilder:
         self._ranking = ranking
         self._findings = findings
         self._kube_proxy = ProxyEstimate(self._evidence)
+        self._tracer = Tracer(self._evidence)
         self._fan_out = cache(self._evidence.fan_out)
 
     def row(self, ranked: Ranked, *, changes: int) -> snapshot.Row:
@@ -119,13 +121,14 @@ class RowBuilder:
         return self._kube_proxy.average_figures(self._counts.start, service)
 
     def _follows(self, key: ObjectKey, citing: Sequence[Case]) -> str | None:
-        if key.resource in ROUTING and (source := self._evidence.mirror_source(key)):
-            return f"mirrors {source}"
-        pods = self._evidence.routing.followed_pods(key) if key.resource in ROUTING else []
-        if not pods:
-            return next((f"follows {one.finding.objects[0]}" for one in citing if key in one.followers), None)
-        top = self._evidence.owner_chain(pods[0])[-1]
-        return f"follows {'pod' if top.resource == PODS else 'pods of'} {top.name}"
+        if key.resource in ROUTING:
+            owner = self._tracer.repeated_owner(key)
+            if owner and owner.resource == ENDPOINTS:
+                return f"mirrors {owner}"
+            if pods := self._evidence.routing.followed_pods(key):
+                top = self._evidence.owner_chain(pods[0])[-1]
+                return f"follows {'pod' if top.resource == PODS else 'pods of'} {top.name}"
+        return next((f"follows {one.finding.objects[0]}" for one in citing if key in one.followers), None)
 
 
 def named_row(row: snapshot.Row, directory: Directory, *, infer: bool) -> snapshot.Row:

@@ -77,12 +77,12 @@ def as_markdown(comparison: Comparison, *, show_values: bool = False) -> str:
 
 
 def _by_cause(comparison: Comparison) -> list[ComparedFinding]:
-    """Facets of one cause that fared alike are one entry, under the first's words."""
-    facets: dict[tuple[str, str, bool], list[ComparedFinding]] = {}
+    """Findings of one cause that fared alike are one entry, under the first's words."""
+    alike: dict[tuple[str, str, bool], list[ComparedFinding]] = {}
     for one in comparison.findings:
-        facets.setdefault((one.finding.cause or one.finding.id, one.change, one.finding.allowed), []).append(one)
+        alike.setdefault((one.finding.cause or one.finding.id, one.change, one.finding.allowed), []).append(one)
     entries = []
-    for first, *others in facets.values():
+    for first, *others in alike.values():
         patterns = Cause([first.finding, *(one.finding for one in others)]).patterns
         entries.append(structs.replace(first, finding=structs.replace(first.finding, pattern=patterns)))
     return entries

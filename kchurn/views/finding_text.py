@@ -44,7 +44,7 @@ class Cause(NamedTuple):
 
     @property
     def stopped_seconds(self) -> float | None:
-        """A cause has stopped once all its facets have."""
+        """A cause has stopped once all its findings have."""
         return min(finding.stopped_seconds or 0 for finding in self.findings) or None
 
     @property
@@ -62,12 +62,12 @@ class Cause(NamedTuple):
 
     @property
     def allowed(self) -> bool:
-        """Accepting one facet with --allow does not accept the others."""
+        """Accepting one finding with --allow does not accept the others."""
         return all(finding.allowed for finding in self.findings)
 
     @property
     def severity(self) -> Severity:
-        """The worst among the facets that still count."""
+        """The worst among the findings that still count."""
         counted = [finding for finding in self.findings if not finding.allowed] or self.findings
         return max((finding.severity for finding in counted), key=RANK.__getitem__)
 
@@ -76,12 +76,12 @@ def causes(findings: Iterable[Finding]) -> list[Cause]:
     """In the findings' order. Where a query left out the leading finding, the next one leads."""
     by_cause: dict[str, list[Finding]] = {}
     for finding in findings:
-        facets = by_cause.setdefault(finding.cause or finding.id, [])
+        members = by_cause.setdefault(finding.cause or finding.id, [])
         if finding.id == finding.cause:
-            facets.insert(0, finding)
+            members.insert(0, finding)
         else:
-            facets.append(finding)
-    return [Cause(facets) for facets in by_cause.values()]
+            members.append(finding)
+    return [Cause(members) for members in by_cause.values()]
 
 
 def is_only_a_cost(finding: Finding) -> bool:

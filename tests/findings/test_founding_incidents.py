@@ -222,3 +222,34 @@ def test_a_million_leaked_objects_are_a_finding():
     sim.feed(events.WatchChanged(sim.now, "configmaps", None, "watching", "unlisted", objects=1_000_000))
     sim.begin()
     assert only(sim.report(), "runaway").evidence == {"count": 1_000_000}
+
+
+def test_a_slice_that_repeats_its_services_labels_leads_to_their_writer():
+    sim = Simulation(proxy=proxy("1.34.3"))
+    sim.feed(events.WatchChanged(sim.now, "services", None, "watching", "full"))
+    service = sim.create(objects.service("test", "api", clusterIP="10.96.0.9"))
+    routes = sim.create(endpoint_slice("test", "api", [endpoint("10.1.0.1", "api-0")], owner=service))
+    sim.begin()
+    for _ in range(8):
+        sim.wait(20)
+        labels = {"metadata": {"labels": {"synced": str(int(sim.now))}}}
+        sim.patch(service, labels, "mesh-operator")
+        sim.patch(routes, labels, "kube-controller-manager")
+    snapshot = sim.report()
+    finding = only(snapshot, "kube-proxy-sync")
+    assert (finding.writers, finding.objects[0].resource) == (["mesh-operator"], "services")
+    assert len({one.cause for one in snapshot.findings}) == 1
+
+
+def test_a_mirror_that_another_program_stamps_is_not_blamed_on_its_endpoints():
+    sim = Simulation(proxy=proxy("1.34.3"))
+    sim.create(objects.service("test", "pg", clusterIP="10.96.0.9"))
+    source = sim.create(objects.endpoints("test", "pg"))
+    mirror = sim.create(endpoint_slice("test", "pg", [endpoint("10.1.0.1")], owner=source))
+    sim.begin()
+    for number in range(12):
+        sim.wait(10)
+        sim.patch(mirror, {"metadata": {"annotations": {"seen": stamp(sim.now)}}}, "inventory")
+        if number % 2:
+            sim.patch(source, {"metadata": {"finalizers": [f"example.io/step-{number}"]}}, "bystander")
+    assert only(sim.report(), "kube-proxy-sync").writers == ["inventory"]

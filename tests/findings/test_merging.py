@@ -110,7 +110,7 @@ def test_an_object_of_ever_new_keys_holds_few_paths_and_is_counted_by_section():
     assert patterns(snapshot) == ["hot-object"]
 
 
-def test_a_facet_leads_its_cause_where_the_query_leaves_out_the_leader():
+def test_another_finding_leads_its_cause_where_the_query_leaves_out_the_leader():
     sim = Simulation(healthy=False)
     configs = [sim.create(make("ConfigMap", "ns", f"c{number}", data={"a": "b"})) for number in range(12)]
     sim.begin()

@@ -223,7 +223,7 @@ def _matches(before: Run, after: Run) -> list[Match]:
     link(alone(earlier), later, _were_merged)
     link(earlier, alone(later), _were_merged)
     link(alone(earlier), alone(later), _explain_the_same_writes)
-    if not before.has_same_rules(after):  # a later one gives one cause more facets
+    if not before.has_same_rules(after):  # a later one gives one cause more findings
         link(alone(earlier), later, _explain_the_same_writes)
         link(earlier, alone(later), _explain_the_same_writes)
 

@@ -6,7 +6,7 @@ from kchurn.changes.versions import Versions
 from kchurn.kube.catalogue import Catalogue
 from kchurn.kube.documents import Document
 from kchurn.model.events import ApiServers, KubeProxy, Started
-from kchurn.model.resources import ENDPOINTS, ObjectKey
+from kchurn.model.resources import ObjectKey
 from kchurn.state.evidence.clients import Clients
 from kchurn.state.evidence.coverage import Watches
 from kchurn.state.evidence.etcd_history import StorageHistory
@@ -63,19 +63,6 @@ class Evidence(Struct, frozen=True, kw_only=True):
     def knows_all(self, resource: str) -> bool:
         """Whether every object of a resource, in every namespace, was read in full."""
         return self.watches.knows_all(resource, selected_by_label=bool(self.started.selector))
-
-    def mirror_source(self, key: ObjectKey) -> ObjectKey | None:
-        """The Endpoints whose writes a mirrored slice only repeats."""
-        source = self.routing.mirrored(key)
-        if not source or not self.watches.watching(ENDPOINTS, source.namespace):
-            return source
-        original = self.history.get(source)
-        mirror = self.history.get(key)
-        if not original:
-            return None
-        if mirror and mirror.writes > 2 * original.writes:
-            return None  # most of its writes are someone else's
-        return source
 
     def fan_out(self, resource: str) -> float | None:
         """How many watchers receive a write to a resource, as measured."""

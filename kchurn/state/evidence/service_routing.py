@@ -106,9 +106,8 @@ class RoutingChange(NamedTuple):
     service: ObjectKey
     avoidable: bool  # nothing that routes changed
     in_udp_slice: bool  # a change to a Service alone starts no conntrack clean-up
-    pods: tuple[ObjectKey, ...]
+    pods: tuple[ObjectKey, ...]  # that moved, and that the Service selects
     backends: tuple[str, ...]  # each by pod and address
-    mirrors: ObjectKey | None
     endpoint_ports: int  # of the Service, afterwards
 
 
@@ -174,9 +173,8 @@ class ServiceRouting:
             service=route.service,
             avoidable=avoidable,
             in_udp_slice=route.udp and key.resource == SLICES,
-            pods=tuple(ObjectKey(PODS, key.namespace, pod) for _, pod in moved if pod),
+            pods=tuple(ObjectKey(PODS, key.namespace, pod) for _, pod in moved if pod and not route.mirrors),
             backends=tuple(f"{pod} {address}" for address, pod in moved),
-            mirrors=route.mirrors,
             endpoint_ports=self.endpoint_ports.get(route.service, 0),
         )
 
@@ -204,8 +202,7 @@ class ServiceRouting:
         service = self.changes_of(key)
         if not service or key.resource == SERVICES:
             return []
-        own = [change for change in reversed(service.changes) if not change.mirrors]
-        return list(dict.fromkeys(pod for change in own for pod in change.pods))
+        return list(dict.fromkeys(pod for change in reversed(service.changes) for pod in change.pods))
 
     def _put(self, key: ObjectKey, new: Route | None) -> None:
         if old := self.routes.pop(key, None):

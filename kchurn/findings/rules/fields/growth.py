@@ -152,6 +152,5 @@ PATTERN = Pattern(
     means="an object gets larger with each write",
     fix="cap or trim the field",
     needs=Needs(events=COMMON_REPEATS, whole_objects=True),
-    fills_etcd=True,
 )
 RULES: Rules = [Rule(pattern=PATTERN, looks_at=ObjectWrites, check=check)]

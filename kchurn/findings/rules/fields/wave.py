@@ -21,7 +21,7 @@ from kchurn.findings.thresholds import (
 from kchurn.model.changes import Shape
 from kchurn.model.findings import Needs, Progress
 from kchurn.model.paths import leaf
-from kchurn.model.resources import ENDPOINTS, SLICES, ObjectKey
+from kchurn.model.resources import ENDPOINTS, SLICES, ObjectKey, all_of
 from kchurn.model.wording import every, size
 from kchurn.state.evidence.evidence import Evidence
 from kchurn.state.evidence.object_history import WriterTimeline
@@ -69,7 +69,7 @@ def check(evidence: Evidence, timeline: WriterTimeline) -> Result | None:
         remark = f"; {'at least' if watchers is None else 'an estimated'} {size(traffic_bytes)} of traffic a round"
     result = Result(
         cause=(timeline.resource, timeline.writer),
-        subject=ObjectKey(timeline.resource, None, "*"),
+        subject=all_of(timeline.resource),
         cost=cost.of_writes(
             per_minute=len(burst) * rhythm.per_minute(starts),
             size_bytes=written_bytes / len(burst),

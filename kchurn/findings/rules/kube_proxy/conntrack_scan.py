@@ -5,7 +5,7 @@ from kchurn.findings.rule import Cluster, Fix, Pattern, Result, Rule, Rules
 from kchurn.findings.rules.kube_proxy.estimate import ProxyEstimate, RootCause, is_selected, root_cause
 from kchurn.findings.thresholds import FAST_SECONDS, LASTING_SECONDS, MANY_EVENTS, REPEATS
 from kchurn.model.findings import FindingCost, Needs, Severity
-from kchurn.model.resources import PODS, SERVICES, ObjectKey
+from kchurn.model.resources import PODS, SERVICES, all_of
 from kchurn.model.wording import count, listing
 from kchurn.state.evidence.evidence import Evidence
 from kchurn.state.evidence.service_routing import ServiceChanges
@@ -106,7 +106,7 @@ def check_exposure(evidence: Evidence, _: Cluster) -> Result | None:
         return None
     return Result(
         cause=_EXPOSURE,
-        subject=ObjectKey(SERVICES, None, "*"),
+        subject=all_of(SERVICES),
         cost=FindingCost(),
         progress="unclear",
         at_least="warning",

@@ -5,10 +5,12 @@ docs/reference/patterns.md has the measurements behind each figure.
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from kchurn.findings.naming import known_writers
 from kchurn.findings.thresholds import MANY_EVENTS, MINOR_SHARE, NEAR_SHARE, REPEATS
+from kchurn.findings.tracing import Tracer
 from kchurn.kube.release_numbers import parse_release
 from kchurn.model.changes import Writer
 from kchurn.model.findings import FindingCost
@@ -201,7 +203,7 @@ class ProxyEstimate:
 class RootCause(NamedTuple):
     """The chain from a write to kube-proxy."""
 
-    origins: list[ObjectKey]  # pods, an Endpoints, or the slice itself
+    origins: list[ObjectKey]  # pods, the slice's owner, or the slice itself
     workloads: list[ObjectKey]  # of those pods
     followers: list[ObjectKey]  # the Service and its slices
     writers: list[Writer]
@@ -215,19 +217,24 @@ class RootCause(NamedTuple):
 
 def is_selected(evidence: Evidence, changes: Sequence[RoutingChange]) -> bool:
     """Whether any part of the chain is among what the operator chose to watch."""
-    keys = (key for change in changes for key in (change.key, change.service, change.mirrors, *change.pods))
+    keys = (
+        key
+        for change in changes
+        for key in (change.key, change.service, evidence.routing.mirrored(change.key), *change.pods)
+    )
     return any(map(evidence.is_counted, keys))
 
 
 def root_cause(evidence: Evidence, changes: Sequence[RoutingChange]) -> RootCause:
     origins: dict[ObjectKey, None] = {}
     pods: dict[ObjectKey, None] = {}
+    repeated_owner = cache(Tracer(evidence).repeated_owner)
     for change in reversed(changes):
-        if source := change.mirrors and evidence.mirror_source(change.key):
-            origins[source] = None
-        else:
-            origins |= dict.fromkeys(change.pods or [change.key])
+        if change.pods:
+            origins |= dict.fromkeys(change.pods)
             pods |= dict.fromkeys(change.pods)
+        else:
+            origins[repeated_owner(change.key) or change.key] = None
     writers: Counter[Writer] = Counter()
     paths: Counter[Path] = Counter()
     for history in filter(None, map(evidence.history.get, list(origins)[:_READ_OBJECTS])):

@@ -11,7 +11,7 @@ from kchurn.findings.thresholds import MANY_EVENTS, REPEATS, TURNOVER_SECONDS
 from kchurn.model.changes import scope_of
 from kchurn.model.findings import FindingCost, Severity
 from kchurn.model.paths import leaf
-from kchurn.model.resources import ENDPOINTS, PODS, SERVICES, ObjectKey
+from kchurn.model.resources import ENDPOINTS, PODS, SERVICES, all_of
 from kchurn.model.wording import count, every, listing, number
 from kchurn.state.evidence.evidence import Evidence
 from kchurn.state.evidence.service_routing import RoutingChange
@@ -23,7 +23,7 @@ CRITICAL_RULES_PER_MINUTE = 5_000_000  # it is critical with this many rules wri
 _RECENT_SECONDS = 300
 _LISTED_SERVICES = 10
 
-_ALL_SERVICES = ObjectKey(SERVICES, None, "*")
+_ALL_SERVICES = all_of(SERVICES)
 _LONGER_PERIOD = (
     "A longer minSyncPeriod batches changes into fewer syncs. Risk: traffic goes to a removed pod for that much longer."
 )
@@ -161,7 +161,7 @@ def check_real(evidence: Evidence, _: Cluster) -> Iterator[Result]:
             f"{_who_changes(evidence, cause)} the routing of Service {services} "
             f"{every(rhythm.mean_interval(times))}; {estimate.name} re-syncs {_syncs(estimate, changes)}"
         )
-        result = replace(_loop(evidence, name, changes, cause, summary=summary, fix=fix), is_a_symptom=True)
+        result = _loop(evidence, name, changes, cause, summary=summary, fix=fix)
         if cause.origins[0].resource == PODS:  # their kubelets only report on them
             result = replace(result, actors=None)
         by_backend = Counter((change.key, backend) for change in changes for backend in change.backends)

@@ -113,6 +113,5 @@ PATTERN = Pattern(
     fix="fix what they report; emit one per change",
     about="group",
     told_apart_by="reason",
-    fills_etcd=True,
 )
 RULES: Rules = [Rule(pattern=PATTERN, looks_at=EventSource, check=check)]

@@ -38,6 +38,7 @@ from kchurn.model.resources import (
     REPLICATION_CONTROLLERS,
     STATEFULSETS,
     ObjectKey,
+    all_of,
 )
 from kchurn.model.wording import count, every, listing, size
 from kchurn.state.evidence.evidence import Evidence
@@ -317,7 +318,7 @@ def _result(
     advice = fixes.for_a_pile(creates[-1].key, creators)
     return Result(
         cause=(group.resource, tuple(naming.writer_names(creators[:1]))),
-        subject=ObjectKey(group.resource, None, "*"),
+        subject=all_of(group.resource),
         cost=cost.of_writes(
             per_minute=per_minute,
             size_bytes=each_bytes,
@@ -348,7 +349,7 @@ def check_sizes(evidence: Evidence, _: Cluster) -> Iterator[Result]:
         if objects >= (LEAKED_PODS_OR_EVENTS if resource in (PODS, EVENTS) else LEAKED):
             yield Result(
                 cause=resource,
-                subject=ObjectKey(resource, None, "*"),
+                subject=all_of(resource),
                 cost=FindingCost(),
                 progress="unclear",
                 at_least="warning",
@@ -392,7 +393,6 @@ PATTERN = Pattern(
     fix="stop the creator, then delete in batches",
     about="group",
     needs=Needs(seconds=NAMED_SECONDS),
-    fills_etcd=True,
 )
 RULES: Rules = [
     Rule(pattern=PATTERN, looks_at=Siblings, check=check_workload),

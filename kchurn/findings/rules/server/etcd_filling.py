@@ -27,7 +27,7 @@ from kchurn.findings.traffic import UPDATES
 from kchurn.model.changes import Writer
 from kchurn.model.findings import CountedRequests, FindingCost, Needs
 from kchurn.model.requests import FIRST_ERROR_CODE
-from kchurn.model.resources import ObjectKey, flag_to_watch
+from kchurn.model.resources import ObjectKey, all_of, flag_to_watch
 from kchurn.model.server_metrics import GrowsBy
 from kchurn.model.wording import duration, number, size
 from kchurn.state.evidence.etcd_history import Origin, Reading, StorageHistory, WriteTotals
@@ -37,7 +37,7 @@ REACH = 200  # growth is carried forward this many times as long as it has laste
 CRITICAL_SECONDS = 3600  # it is critical with less left until a quota that is known
 FULL_SHARE = 0.98  # this much of the quota is full
 
-_DATABASE = ObjectKey("etcd", None, "*")
+_DATABASE = all_of("etcd")
 
 SEEN_SHARE = 0.5  # of the resource's writes; a watch of one namespace may see only others' writes
 
@@ -175,6 +175,7 @@ def _result(
         advice=blame.advice,
         evidence=figures,
         objects=blame.objects,
+        written=[all_of(culprit.resource)] if culprit else (),
         resource=culprit.resource if culprit else None,
         writers=naming.writer_names(blame.writers),
         first=readings[0].time,
@@ -333,6 +334,5 @@ PATTERN = Pattern(
     needs=Needs(etcd_quota=True),
     told_apart_by="resource",
     requests=CountedRequests(outcome="stored"),
-    fills_etcd=True,
 )
 RULES: Rules = [Rule(pattern=PATTERN, looks_at=StorageHistory, check=check)]

@@ -14,7 +14,7 @@ from kchurn.findings.thresholds import MAJOR_SHARE, MANY_EVENTS, STALL_SECONDS
 from kchurn.findings.traffic import is_own
 from kchurn.model.findings import FindingCost, Severity
 from kchurn.model.identities import Basis
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import ObjectKey, all_of
 from kchurn.model.server_metrics import Flow
 from kchurn.model.wording import count, duration, listing, number, short_user
 from kchurn.state.evidence.clients import PAUSE_SECONDS, ClientRequests, Span
@@ -265,7 +265,7 @@ def _from_log(evidence: Evidence, clients: _Crowd) -> Result | None:
         deeds.append(f"keeps {number(clients.queued_seconds / seconds)} waiting on average")
     result = Result(
         cause=_ANY_LEVEL,
-        subject=ObjectKey(LEVELS, None, "*"),
+        subject=all_of(LEVELS),
         cost=FindingCost(
             requests_per_minute=60 * clients.rejected / seconds or None,
             server_seconds_per_minute=60 * clients.server_seconds / seconds,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from kchurn.findings.rule import Pattern, Result, Rule, Rules
 from kchurn.findings.traffic import WASTED_PER_SECOND, WRITES, ResourceTraffic, resource_result
 from kchurn.model.findings import CountedRequests, Needs
-from kchurn.model.resources import EVENTS, LEASES, flag_to_watch
+from kchurn.model.resources import EVENTS, LEASES, all_of, flag_to_watch
 from kchurn.model.wording import number
 from kchurn.state.evidence.evidence import Evidence
 
@@ -22,6 +22,7 @@ def check(evidence: Evidence, traffic: ResourceTraffic) -> Result | None:
             evidence, resource, traffic.interval, progress="unclear", per_second=rate, summary=summary, advice=""
         ),
         advice=f"Run kchurn with `{flag}` to see which objects, and who writes them.",
+        written=[all_of(resource)],
     )
 
 
@@ -32,6 +33,5 @@ PATTERN = Pattern(
     about="writes",
     needs=Needs(unwatched=True),
     requests=CountedRequests(WRITES, "stored"),
-    fills_etcd=True,
 )
 RULES: Rules = [Rule(pattern=PATTERN, looks_at=ResourceTraffic, check=check)]
