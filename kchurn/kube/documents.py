@@ -10,13 +10,9 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, Raw, Struct, ValidationError, json
 
-from kchurn.model.changes import DIGEST_PREFIX
-
 NOTHING = Raw(b"")
 # In an object whose values were digested: the size of its JSON before that. Recordings store it with the object.
 SIZE_KEY = "kchurn/size"
-
-_DIGEST = re.compile(rb'"%s[0-9a-f]{16}"' % DIGEST_PREFIX.encode())
 
 _TEXT = json.Decoder(str)
 
@@ -79,7 +75,7 @@ class Document:
         if self._stated_size is not None:
             stated = value(self._stated_size)
             return stated if type(stated) is int and 0 <= stated < 1 << 31 else 0
-        return 0 if _DIGEST.search(self.body) else len(self.body)
+        return len(self.body)
 
     def text(self, name: str) -> str:
         """A string in metadata, or the empty one."""

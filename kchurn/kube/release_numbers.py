@@ -1,4 +1,4 @@
-"""Kubernetes release numbers."""
+"""Release numbers, of Kubernetes and of kchurn itself."""
 
 import re
 from typing import NamedTuple

@@ -1,6 +1,7 @@
 """Digests hide values, and leave sizes as they were."""
 
 import pytest
+import zstandard
 from msgspec import Raw, json, structs
 
 from kchurn.engine.pipeline import Pipeline
@@ -9,6 +10,8 @@ from kchurn.model.events import ObjectSeen, WatchChanged
 from kchurn.model.query import Query
 from kchurn.model.settings import Settings
 from kchurn.report.snapshot_builder import build_snapshot
+from kchurn.sources.recordings import encoding
+from kchurn.sources.recordings.reader import Recording
 from kchurn.sources.redact import Digester, Redactor, conceal
 from kchurn.views.prometheus import Exporter
 from tests.support.objects import make
@@ -61,12 +64,25 @@ def test_sizes_are_taken_before_values_are_digested(events, hide):
     assert [field.path for field in hidden.objects[0].fields] == ["data.key"]
 
 
-def test_a_size_that_an_older_recording_did_not_keep_is_unknown(events):
+def recorded(events, path, monkeypatch, *, release):
+    monkeypatch.setattr(encoding, "__version__", release)
+    path.write_bytes(zstandard.compress(encoding.header_line() + b"".join(map(encoding.event_line, events))))
+    return Recording(path).events()
+
+
+def test_a_value_that_only_looks_like_a_digest_leaves_the_size_known(events, tmp_path, monkeypatch):
+    alike = with_bodies(events, lambda body: body.replace(b'"shop"', b'"digest-0123456789abcdef"'))
+    replayed = recorded(alike, tmp_path / "run.kchurn", monkeypatch, release="0.3.0")
+    assert report(alike).totals.bytes and report(replayed).totals.bytes == report(alike).totals.bytes
+
+
+def test_a_size_that_an_older_recording_did_not_keep_is_unknown(events, tmp_path, monkeypatch):
     def without_size(body):
         return json.encode({name: part for name, part in json.decode(body).items() if name != SIZE_KEY})
 
+    older = recorded(with_bodies(digested(events), without_size), tmp_path / "old.kchurn", monkeypatch, release="0.2.0")
     exporter = Exporter()
-    snapshot = report(with_bodies(digested(events), without_size), exporter.count)
+    snapshot = report(older, exporter.count)
     assert stored(snapshot).bytes is None and not stored(snapshot).contents.largest
     metrics = exporter.render(snapshot)
     assert b"\nkchurn_updates_total{" in metrics and b"\nkchurn_written_bytes" not in metrics

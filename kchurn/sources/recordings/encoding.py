@@ -13,7 +13,9 @@ import zstandard
 from msgspec import DecodeError, Meta, Raw, Struct, json, structs
 
 from kchurn import __version__
-from kchurn.kube.documents import decode
+from kchurn.kube.documents import SIZE_KEY, decode
+from kchurn.kube.release_numbers import parse_release
+from kchurn.model.changes import DIGEST_PREFIX
 from kchurn.model.events import (
     WRITES,
     Event,
@@ -34,7 +36,9 @@ FORMAT = "kchurn-recording"
 VERSION = 2  # a new kind of event needs a new one, so that an older release says "upgrade" and not "damaged"
 LEVEL = 3  # Zstandard's default
 LAST_TIME = 2.5e11  # the year 9892: later ones have no date
+SIZES_KEPT_FROM = (0, 3)  # the first release to store the size that an object had before its values were digested
 
+_DIGEST = re.compile(rb'"%s[0-9a-f]{16}"' % DIGEST_PREFIX.encode())
 _OBJECT_PREFIX = b'{"event":"object",'
 _UNRELIABLE = re.compile(rb'"impact": ?"unreliable"')  # release 0.2 had this second grade of incomplete
 # Release 0.1 stored a notice's topic alone. These are the topics that meant more than a detail.
@@ -77,6 +81,11 @@ class Header(Struct, frozen=True, omit_defaults=True):
     nonce: str = ""  # keys `--redact` on replay, so that a replay gives the same bytes each time
     segment: Segment | None = None
 
+    @property
+    def keeps_sizes(self) -> bool:
+        release = parse_release(self.kchurn)
+        return release is not None and release.is_from(SIZES_KEPT_FROM)
+
 
 class _Carrier(Struct):
     """In format 1, a notice with the topic "carrier" holds an event of a kind that the format lacks."""
@@ -96,7 +105,7 @@ def event_line(event: Event) -> bytes:
     return json.encode(event).replace(b"\n", b" ") + b"\n"  # in JSON a raw newline can only be white space
 
 
-def read_event(line: bytes) -> Event:
+def read_event(line: bytes, *, keeps_sizes: bool = True) -> Event:
     """Raises DecodeError for a line that is no event."""
     if not line.startswith(_OBJECT_PREFIX):
         line = _UNRELIABLE.sub(b'"impact":"incomplete"', line)
@@ -108,11 +117,20 @@ def read_event(line: bytes) -> Event:
     elif isinstance(event, RequestsLogged) and not event.watches:  # up to 0.2.0, they were only among the requests
         watches = (one for one in event.requests if one.is_watch and account_of(one.client.acting_user))
         event = structs.replace(event, watches=tuple(watches))
+    elif isinstance(event, ObjectSeen) and not keeps_sizes and _DIGEST.search(event.body):
+        event = _with_unknown_size(event)
     if not 0 <= event.time < LAST_TIME:
         raise DecodeError("a time that has no date")
     if isinstance(event, Interrupted) and not event.time <= event.until < LAST_TIME:
         raise DecodeError("a gap that ends before it begins, or never")
     return event
+
+
+def _with_unknown_size(event: ObjectSeen) -> ObjectSeen:
+    body = bytes(event.body)
+    if not body.endswith(b"}"):  # it is no object, which the pipeline reports
+        return event
+    return structs.replace(event, body=Raw(b'%s,"%s":0}' % (body[:-1], SIZE_KEY.encode())))
 
 
 def _lifted_notice(notice: Notice) -> Notice:

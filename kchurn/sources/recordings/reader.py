@@ -158,6 +158,7 @@ class Recording:
 
     def _events(self, content: _Content, condensed_until: float) -> Iterator[Event]:
         lines = content.lines()
+        keeps_sizes = self.header.keeps_sizes
         last_time = None
         line = b""
         try:
@@ -165,7 +166,7 @@ class Recording:
             if condensed_until:
                 lines = condensed(lines, condensed_until)
             for line in lines:
-                event = read_event(line)
+                event = read_event(line, keeps_sizes=keeps_sizes)
                 if isinstance(event, Ended):
                     yield from self._check_the_rest(lines, content, event.time)
                     yield event
