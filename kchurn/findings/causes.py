@@ -105,7 +105,7 @@ def _drop_stand_ins(causes: Causes) -> None:
 
 
 def _joins(key: CauseKey, results: list[Filed], others: Causes) -> CauseKey:
-    """Finds an existing finding to merge this one into: on the same lone object, or by its writer on a common field."""
+    """Finds an existing finding to merge this one into: on the same objects, or by its writer on a common field."""
     rule, one = results[0]
     if not rule.joins_by_field:
         return key
@@ -113,10 +113,14 @@ def _joins(key: CauseKey, results: list[Filed], others: Causes) -> CauseKey:
         other = other_results[0].result
         if other_key.pattern != key.pattern or other.subject.resource != one.subject.resource:
             continue
-        same_lone_object = all(result.subject == one.subject for _, result in (*other_results[:2], *results[:2]))
-        if same_lone_object or (other.writers == one.writers and set(other.paths) & set(one.paths)):
+        has_a_common_field = other.writers == one.writers and set(other.paths) & set(one.paths)
+        if has_a_common_field or _subjects(other_results) == _subjects(results):
             return other_key
     return key
+
+
+def _subjects(results: Sequence[Filed]) -> set[ObjectKey]:
+    return {result.subject for _, result in results[:MAX_LISTED_OBJECTS]}
 
 
 def _merged(evidence: Evidence, key: CauseKey, traced: Traced) -> Case:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kchurn.findings import fixes
 from kchurn.findings.rule import Result
 from kchurn.findings.store import CauseKey, Filed
-from kchurn.findings.tracing import DELETION, Link, Tracer, Write
+from kchurn.findings.tracing import DELETION, Link, Tracer, Write, is_kubernetes
 from kchurn.model.changes import Shape
 from kchurn.model.findings import MAX_LISTED_OBJECTS, RANK
 from kchurn.model.paths import Path, is_under
@@ -124,14 +124,18 @@ class Claims:
         return None
 
     def _links(self, filed: Filed) -> Iterator[Link]:
-        """A result's own writes. If it names no field, all that its writers do to its objects is its own too."""
+        """A result's own writes. If it names no field, all that its writers do to its objects is its own too.
+
+        So is what Kubernetes reports on the owners of objects that come and go.
+        """
         result = filed.result
         writes = writes_of(filed)
         yield from (link for link in self._stored(writes.objects) if writes.include(link.shape))
         if result.paths:
             return
         for link in self._stored(result.written_objects):
-            if link.shape.writer.user in result.writers or link.shape.writer.manager in result.writers:
+            names = (link.shape.writer.user, link.shape.writer.manager)
+            if any(name in result.writers for name in names) or (writes.lives and is_kubernetes(link)):
                 yield link
 
     def _stored(self, objects: Sequence[ObjectKey]) -> Iterator[Link]:
@@ -151,7 +155,7 @@ class Claims:
             return [key for key in neighbours if release in (key.name, fixes.installed_by(evidence, key))]
         if owners:
             return self._tracer.relations.configuration(owners[0])
-        return [key for key in neighbours if record.name.startswith(f"{key.name}-")]
+        return [key for key in neighbours if record.name.startswith((f"{key.name}-", f"{key.name}."))]
 
 
 def _commonest(claims: Sequence[Claim]) -> Claim | None:

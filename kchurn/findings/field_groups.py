@@ -178,7 +178,7 @@ def field_result(
     snippet: str | None = None,
     details: dict[str, Any] | None = None,
 ) -> Result:
-    """Reads: the writers `verb` `paths` on the object every so often`remark`.
+    """Reads: the writers `verb` `paths` on the object every so often; `remark`.
 
     The first path is the telling one. `details` go into the finding's evidence.
     """

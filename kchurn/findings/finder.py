@@ -55,8 +55,8 @@ class Finder:
         return cases_of(tracer, standing, self._first_movers)
 
     def _with_round(self, tracer: Tracer, cause: list[Case], directory: Directory) -> list[Case]:
-        """A cause has one round, which is best told from the fields of one object."""
-        for case in sorted(cause, key=lambda case: case.finding.about != "object"):
+        """A cause has one round, which is best told from one object's writes, or one group's."""
+        for case in sorted(cause, key=lambda case: case.finding.about not in ("object", "group")):
             if case.finding.follows or _is_work_for_kube_proxy(case):
                 continue
             results = sorted(case.results, key=lambda filed: filed.result is not case.lead)

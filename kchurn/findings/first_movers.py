@@ -174,6 +174,8 @@ def _loop(tracer: Tracer, results: Sequence[Filed], reaches: Iterable[ObjectKey]
 def _opening_of(tracer: Tracer, about: Writes) -> Opening | None:
     """None if these writes open their own rounds."""
     sample = without_gaps(about.to(tracer, about.objects[:SAMPLED_OBJECTS]))[-SAMPLED_WRITES:]
+    remembered_from = max((tracer.owners_are_known_from(key) for key in about.objects[:SAMPLED_OBJECTS]), default=0)
+    sample = [write for write in sample if write.time >= remembered_from] or sample
     own = set(about.objects)
 
     def is_own(write: Write) -> bool:

@@ -259,10 +259,14 @@ def for_a_fight(
     if fix := for_two_sources(key, paths, writers):
         return fix
     lacking = [writer for writer in writers if writer in removers and renders_manifests(writer)]
-    sentences = [advice_for("contested field", [writer for writer in writers if writer not in lacking])]
+    is_kubernetes_own = any(is_built_in(writer.manager) and not _is_an_autoscaler(writer) for writer in writers)
+    # Those who only help Kubernetes to put a field back are on its side.
+    is_restored = is_kubernetes_own and removers and not any(is_built_in(writer.manager) for writer in removers)
+    opposed = [writer for writer in writers if writer in removers or not is_restored]
+    sentences = [advice_for("contested field", [writer for writer in opposed if writer not in lacking])]
     sentences += [_NOT_IN_THE_MANIFEST.format(writer=writer) for writer in lacking[:1]]
-    if any(is_built_in(writer.manager) and not _is_an_autoscaler(writer) for writer in writers):
-        others = [str(writer) for writer in writers if not is_built_in(writer.manager)]
+    if is_kubernetes_own:
+        others = [str(writer) for writer in opposed if not is_built_in(writer.manager)]
         sentences.append(_KUBERNETES_OWNS_IT.format(writer=listing(others) or "the other side"))
     if ("spec", "replicas") in paths and any(map(renders_manifests, writers)):
         sentences.append(_REPLICAS)

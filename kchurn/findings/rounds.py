@@ -90,7 +90,8 @@ def _telling_edit(write: Write, paths: Sequence[Path]) -> Edit | None:
 
 
 def _values_recur(loop: Loop) -> bool:
-    edits = [edit for write in loop.timed if (edit := _telling_edit(write, loop.paths))]
+    """An order may come back by chance, but each new one is a round of its own."""
+    edits = [edit for write in loop.timed if (edit := _telling_edit(write, loop.paths)) and edit.op != "reordered"]
     return bool(edits) and 2 * len({(edit.path, identity(edit.new)) for edit in edits}) <= len(edits)
 
 

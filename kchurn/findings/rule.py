@@ -81,11 +81,11 @@ class Result:
     at_least: Severity = "info"  # for a danger that the cost does not show, such as a limit that is near
 
     # The parts of the sentence, which words.py puts together once the clients are known:
-    # `actors` `summary` [the subjects' names `summary_end`] `remark`.
+    # `actors` `summary` [the subjects' names `summary_end`]; `remark`.
     actors: Sequence[str] | None = None  # empty if they are unknown; None if `summary` says who
     summary: str  # after actors, it starts with a verb in the singular
     summary_end: str | None = None
-    remark: str = ""  # ends the summary if there is room, and otherwise begins the advice
+    remark: str = ""  # a clause, which ends the summary if there is room, and otherwise begins the advice
     advice: str
     snippet: str | None = None
     more_advice: Callable[[], Fix] | None = None  # for what is too slow to work out at every check
@@ -173,7 +173,7 @@ class Rule(Generic[Subject]):
     # This asks for a look after other writes too.
     alerted_by: Callable[[Change], bool] | None = None
 
-    # Results on one object, or by one writer with a field in common, are one finding whatever their causes.
+    # Results on the same objects, or by one writer with a field in common, are one finding whatever their causes.
     joins_by_field: bool = False
 
     # A result's cause may change as more becomes known, so a new one replaces any that cites the same objects.

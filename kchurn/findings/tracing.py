@@ -164,6 +164,11 @@ class Tracer:
             self._triggers[write.serial] = max(filter(None, triggers), key=attrgetter("time"), default=None)
         return self._triggers[write.serial]
 
+    def owners_are_known_from(self, key: ObjectKey) -> float:
+        """Before this time, what an object's owner asked for may be forgotten."""
+        owner = self.relations.parent(key)
+        return _horizon(self.writes(owner, asks_for_something)) if owner else 0
+
     def repeated_owner(self, key: ObjectKey) -> ObjectKey | None:
         """The owner whose writes Kubernetes passes on to this object, if those are most of its own."""
         owner = next(iter(self.evidence.owner_chain(key)[1:]), None)
@@ -287,10 +292,14 @@ class Tracer:
 
 def without_gaps(writes: Sequence[Write]) -> list[Write]:
     """The latest of these writes, from where none is missing. Only the last few of each shape are kept."""
+    horizon = _horizon(writes)
+    return [write for write in writes if write.time >= horizon]
+
+
+def _horizon(writes: Sequence[Write]) -> float:
     kept = Counter((write.key, write.shape) for write in writes)
     oldest = {(write.key, write.shape): write.time for write in reversed(writes)}
-    horizon = max((oldest[kind] for kind, count in kept.items() if count >= WRITES_A_SHAPE), default=0)
-    return [write for write in writes if write.time >= horizon]
+    return max((oldest[kind] for kind, count in kept.items() if count >= WRITES_A_SHAPE), default=0)
 
 
 def bursts(writes: Sequence[Write]) -> list[float]:

@@ -79,6 +79,11 @@ def first_number(words: str) -> float | None:
     return float(found[0]) if found else None
 
 
+def last_number(words: str) -> float | None:
+    found = _numbers(words)
+    return found[-1] if found else None
+
+
 def instant_seconds(stored: bytes) -> float | None:
     """The time that an RFC 3339 value gives."""
     if not _RFC_3339.match(stored):

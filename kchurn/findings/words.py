@@ -65,11 +65,11 @@ def _of_lead(case: Case, evidence: Evidence) -> tuple[str, Fix]:
         more = lead.more_advice()
         fix = Fix(f"{fix.prose} {more.prose}".strip(), more.snippet)
     does = _what_is_done(case, evidence)
+    in_full = f"{does}; {lead.remark}" if lead.remark else does
     # Clients' names do not count towards the length, so that the words stay put as proof comes and goes.
-    if len(_by_actors(case, does)) + len(lead.remark) <= SUMMARY_CHARACTERS or not lead.remark:
-        return _by_clients(case, does + lead.remark), fix
-    remark = lead.remark.lstrip(":;, ")
-    return _by_clients(case, does), fix._replace(prose=f"{remark[:1].upper()}{remark[1:]}. {fix.prose}")
+    if len(_by_actors(case, in_full)) <= SUMMARY_CHARACTERS or not lead.remark:
+        return _by_clients(case, in_full), fix
+    return _by_clients(case, does), fix._replace(prose=f"{lead.remark[0].upper()}{lead.remark[1:]}. {fix.prose}")
 
 
 def _what_is_done(case: Case, evidence: Evidence) -> str:

@@ -5,7 +5,8 @@ import re
 _DEFAULT_NAMES = "main|app|controller|operator|unknown|python-requests|curl|node-fetch|okhttp|fabric8-kubernetes-client"
 _SHARED = re.compile(f"{_DEFAULT_NAMES}|manager|kopf|Go-http-client|OpenAPI-Generator|Swagger-Codegen")
 _BUILT_IN = re.compile(
-    "kube-controller-manager|clusterrole-aggregation-controller|kube-scheduler|kube-apiserver|kubelet|k3s.*|rke2.*"
+    "(kube|openshift)-controller-manager|clusterrole-aggregation-controller|kube-scheduler|kube-apiserver|kubelet"
+    "|k3s.*|rke2.*"
 )
 
 _MEANINGS = {

@@ -312,7 +312,8 @@ def _subject(finding: Finding) -> tuple[ObjectKey, str]:
         # Where one item of a list replaces another, the step's path has no item, and the finding's has.
         with_items = (field for field in finding.fields if re.sub(_ITEM, "", field) == step.path)
         return ObjectKey(step.resource, step.namespace, step.name or ""), next(with_items, step.path)
-    key = next((key for key in finding.objects if key.resource == finding.resource), finding.objects[-1])
+    resource = step.resource if step and finding.about == "group" else finding.resource
+    key = next((key for key in finding.objects if key.resource == resource), finding.objects[-1])
     return key, finding.fields[0] if finding.fields and finding.about != "kube-proxy" else ""
 
 

@@ -1,13 +1,18 @@
 """Statuses, sizes and messages that are easily misread, which would blame the wrong thing or hide a fault."""
 
+import itertools
+import json
+
 import pytest
 
 from kchurn.findings import values
 from kchurn.model.requests import Client, Request
 from kchurn.state.evidence.lifecycles import is_finished
-from tests.findings.test_rounds import told, warnings
-from tests.support.objects import make, pod_spec, workload
+from tests.findings.test_rounds import leads, told, warnings
+from tests.support.objects import make, pod_spec, stamp, workload
 from tests.support.simulation import Simulation
+from tests.support.stories import custom, set_status, suffix
+from tests.support.workloads import CONTROLLERS, Workload
 
 RUNNING = {"running": {}}
 BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
@@ -210,3 +215,107 @@ def test_replica_sets_that_pile_up_under_an_unchanged_template_are_blamed_on_adm
 def test_no_webhook_is_blamed_for_the_replica_sets_of_releases():
     findings = told(replica_sets_pile_up(template_changes=True), seconds=90).findings
     assert not any("webhook" in finding.summary for finding in findings)
+
+
+def stripped_account(sim):
+    account = sim.create(make("ServiceAccount", "ns", "spans"))
+    while True:
+        yield 10
+        sim.patch(account, {"secrets": None}, "operator")
+        for manager in ("kube-controller-manager", "registry-controller"):
+            yield 0.05
+            secrets = [*sim.get(account).get("secrets", []), {"name": f"spans-{suffix(sim)}"}]
+            sim.patch(account, {"secrets": secrets}, manager)
+
+
+def test_those_who_put_back_what_is_removed_are_not_told_to_stop():
+    [finding] = warnings(told(stripped_account, seconds=120))
+    assert finding.summary.startswith("An unrecorded writer keeps removing secrets")
+    assert "registry-controller" in finding.summary and "registry-controller" not in finding.advice
+
+
+@pytest.mark.parametrize(("offset", "pattern"), [(0, "self-trigger"), (1_000_000, "heartbeat")])
+def test_a_copy_of_its_own_version_is_known_by_its_value(offset, pattern):
+    def story(sim):
+        widget, other = custom(sim, "Widget"), custom(sim, "Gadget")
+        while True:
+            yield 0.3
+            sim.touch(other, "noise")
+            version = json.loads(bytes(sim.events[-1].body))["metadata"]["resourceVersion"]
+            sim.patch(widget, {"metadata": {"annotations": {"previous": f"id,{int(version) + offset}"}}}, "operator")
+
+    [finding] = [one for one in leads(told(story, seconds=30)) if one.writers == ["operator"]]
+    assert finding.pattern == pattern and "not start again on its own updates" in finding.advice
+
+
+@pytest.mark.parametrize(
+    ("images", "periods", "advice"),
+    [
+        (("app:2", "app:1"), (12, 20), "never get ready"),
+        (("app:2", "app:1"), (0.6, 1, 1.5, 0.7), "second installation"),
+        (("sidecar:1", None), (9, 18), "what the writer takes this from"),
+    ],
+)
+def test_a_pod_template_that_flips_is_explained_by_how_it_does(images, periods, advice):
+    def story(sim):
+        web = sim.create(workload("Deployment", "ns", "web", 1))
+        for image, period in zip(itertools.cycle(images), itertools.cycle(periods), strict=False):
+            yield period
+            template = {"metadata": {"labels": {"runs": image}}}
+            sim.patch(web, {"metadata": {"labels": {"hash": str(image)}}, "spec": {"template": template}}, "operator")
+
+    [finding] = warnings(told(story, seconds=20 * max(periods)))
+    assert advice in finding.advice and "nothing is wrong" not in finding.advice
+
+
+@pytest.mark.parametrize("ready", ["False", "True"])
+def test_objects_that_go_while_they_wait_are_said_to(ready):
+    def story(sim):
+        while True:
+            yield 0.1
+            request = custom(sim, "Request", "identity", "driver")
+            set_status(sim, request, "issuer", conditions=[{"type": "Ready", "status": ready}])
+            yield 20
+            sim.delete(request)
+
+    [finding] = warnings(told(story, seconds=150))
+    assert ("before it is ready" in finding.summary) == ("time out" in finding.advice) == (ready == "False")
+
+
+@pytest.mark.parametrize("is_the_same", [True, False])
+def test_a_pod_template_that_gains_the_same_item_grows_whatever_its_status_does(is_the_same):
+    def story(sim):
+        database = Workload(sim, "StatefulSet")
+        tolerations = [{"key": "tuned"}] * 2
+        for number in itertools.count():
+            yield 10
+            tolerations.append({"key": "tuned" if is_the_same else f"zone-{number}", "operator": "Exists"})
+            yield from database.stamp("first", "operator", spec={"tolerations": tolerations})
+            for revision in ("a-new-revision", None):
+                set_status(sim, database.manifest, CONTROLLERS, updateRevision=revision)
+
+    found = [(one.pattern, one.writers) for one in warnings(told(story, seconds=200))]
+    assert found == ([("growth", ["operator"])] if is_the_same else [])
+
+
+def test_two_stamps_of_one_writer_on_the_same_objects_are_one_cause():
+    def story(sim):
+        widgets = [custom(sim, "Widget") for _ in range(2)]
+        for name in itertools.cycle(["began", "failed"]):
+            yield 0.5
+            for widget in widgets:
+                sim.patch(widget, {"metadata": {"annotations": {name: stamp(sim.now, True)}}}, "provider")
+
+    [finding] = leads(told(story, seconds=40))
+    assert (finding.pattern, len(finding.fields)) == ("self-trigger", 2)
+
+
+def test_the_revisions_that_kubernetes_counts_for_a_pile_belong_to_its_cause():
+    def story(sim):
+        web = sim.create(workload("Deployment", "shop", "web", 1))
+        for number in itertools.count():
+            yield 3
+            sim.create(workload("ReplicaSet", "shop", f"web-{sim.name()}", 1, owner=web), CONTROLLERS)
+            sim.patch(web, {"metadata": {"annotations": {"revision": str(number)}}}, CONTROLLERS, "status")
+
+    assert [one.pattern for one in leads(told(story, seconds=90))] == ["runaway"]

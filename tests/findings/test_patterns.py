@@ -128,7 +128,7 @@ def test_a_slow_fight_is_found_beside_a_fast_heartbeat_on_the_same_object():
         ["injector"],
         "heartbeat",
     )
-    assert "may be" in fight.summary and "unrecorded" in fight.summary
+    assert "An unrecorded writer keeps removing" in fight.summary and "unrecorded" in fight.summary
 
 
 TIMES = {

@@ -48,6 +48,7 @@ class LifeFacts(NamedTuple):
     node: str  # that a pod is bound to
     is_machine: bool  # a Node, or what an autoscaler keeps for one
     finished: bool
+    is_waiting: bool  # it says that it is pending, or not ready
     expires: bool  # it is deleted some time after it has finished
     conditions: tuple[tuple[str, str, float | None], ...]  # that are true: type, reason and since when
     reason: str  # for which a pod was told to stop
@@ -75,6 +76,7 @@ def read_life_facts(resource: str, document: Document) -> LifeFacts:
         node=str(spec.get("nodeName") or ""),
         is_machine=resource == NODES or any(name in status for name in _MACHINE_FIELDS),
         finished=is_finished(status),
+        is_waiting=_is_waiting(resource, status),
         expires=b'"ttlSecondsAfterFinished"' in bytes(document.sections.get("spec", b"")),
         conditions=() if resource == PODS else conditions,
         reason=str(next(iter(disruptions), None) or status.get("reason") or ""),
@@ -92,6 +94,13 @@ def is_finished(status: dict[str, Any]) -> bool:
             states.append(condition.get("type"))
     has_ended = any(isinstance(state, str) and _ENDED.fullmatch(state) for state in states)
     return has_ended or any(status.get(name) for name in _END_TIMES)
+
+
+def _is_waiting(resource: str, status: dict[str, Any]) -> bool:
+    """Any pod stops being ready as it goes, so only its phase can tell."""
+    conditions = () if resource == PODS else maps(status.get("conditions"))
+    is_unready = any(one.get("type") == "Ready" and one.get("status") != "True" for one in conditions)
+    return is_unready or "Pending" in (status.get("phase"), status.get("state"))
 
 
 def _checksum(resource: str, document: Document, revision: str) -> int:

@@ -172,7 +172,8 @@ def candidates(write: Write, survey: Survey, evidence: Evidence) -> list[Identit
                 clues.append(rights)
                 found.append(_Candidate(sum(clue.weight for clue in clues), user, workload, clues))
     found = [one for one in found if one.has_real_clue] or [one for one in found if len(one.clues) > 1] or found
-    found.sort(key=lambda one: (-one.score, one.user, one.workload.key.order()))
+    found.sort(key=lambda one: (one.user, one.workload.key.order()))
+    found.sort(key=lambda one: (-one.score, one.workload.key.namespace != write.key.namespace))
     return [_identity(one, found, partial=access.partial) for one in found[:SHORT_LIST]]
 
 
@@ -288,7 +289,12 @@ def _names_pod(text: str, workload: Workload) -> bool:
 
 
 def _is_among(name: str, names: list[str]) -> bool:
-    return len(name) >= SHORTEST_NAME and any(name.lower() in other.lower() for other in names)
+    """`PrometheusOperator` is among `prometheus-operator`."""
+    return len(name) >= SHORTEST_NAME and any(_letters(name) in _letters(other) for other in names)
+
+
+def _letters(name: str) -> str:
+    return re.sub("[-_.]", "", name.lower())
 
 
 def _identity(candidate: _Candidate, everyone: list[_Candidate], *, partial: bool) -> Identity:

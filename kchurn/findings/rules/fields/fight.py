@@ -20,7 +20,7 @@ from kchurn.findings.field_groups import (
 )
 from kchurn.findings.rhythm import ONE_OFF_LASTS_SECONDS, mean_interval
 from kchurn.findings.rule import Clue, Pattern, Peers, Result, Rule, Rules
-from kchurn.findings.thresholds import FAST_SECONDS, FRESH_REPEATS, LOOP_REPEATS, MANUAL_SECONDS, REST_SECONDS
+from kchurn.findings.thresholds import FAST_SECONDS, FRESH_REPEATS, LOOP_REPEATS, MANUAL_SECONDS, REPEATS, REST_SECONDS
 from kchurn.model.changes import Writer
 from kchurn.model.findings import FindingCost, Needs
 from kchurn.model.managers import is_built_in
@@ -152,6 +152,9 @@ def _result(evidence: Evidence, group: FieldGroup, contested: dict[Path, list[Un
     if rivals := _proved_rivals(evidence, group.key, paths[0], sides):
         sides = [side for side in sides if side.name] + rivals
     sure = all(side.manager for side in sides)
+    if not sure:  # several may each put back a part of what was removed
+        writes = Counter(change.writer for change in group.fields[paths[0]] if change.writer.manager)
+        sides += [writer for writer, times in writes.items() if times >= REPEATS]
     if not any(side.manager for side in sides) or (group.counts_pods and not sure):
         return None
     autoscalers = _autoscalers(evidence, group.key, sides)
@@ -168,7 +171,6 @@ def _result(evidence: Evidence, group: FieldGroup, contested: dict[Path, list[Un
             f"{itself}: a recording with its audit log names it."
         )
         caveats += where_to_look(group, paths[0], besides=sides)
-        names.append("an unrecorded writer")
     result = field_result(
         evidence,
         group,
@@ -184,9 +186,9 @@ def _result(evidence: Evidence, group: FieldGroup, contested: dict[Path, list[Un
         },
     )
     removers = [change.writer for change in group.fields[paths[0]] if change.op == "removed"]
-    return replace(
+    result = replace(
         result,
-        actors=names,
+        actors=[*names, "an unrecorded writer"] if has_unrecorded_side else names,
         writers=naming.writer_names(naming.known_writers(sides)) if rivals else result.writers,
         more_advice=partial(
             fixes.for_a_fight,
@@ -201,6 +203,15 @@ def _result(evidence: Evidence, group: FieldGroup, contested: dict[Path, list[Un
         summary_end=how_often(group, _round_seconds(group.fields[paths[0]])),
         objects=(group.key, *autoscalers),
         written=(group.key,),
+    )
+    only_restore = not any(side.name for side in removers) and all(side.name or side in removers for side in sides)
+    if not (has_unrecorded_side and only_restore):
+        return result
+    return replace(
+        result,
+        actors=None,
+        summary=f"An unrecorded writer keeps removing {naming.fields(paths)} from ",
+        summary_end=f"{result.summary_end}, and {naming.who_does(names, 'puts')} it back",
     )
 
 

@@ -30,39 +30,50 @@ class _Explanation(NamedTuple):
 
 
 _PROBE = _Explanation(
-    ": a probe or a container may be failing",
+    "a probe or a container may be failing",
     "Read the pod's events and logs, and its probes' timeouts and thresholds.",
 )
 _RESTLESS_PASS = _Explanation(
-    ": each pass starts the next, with no rest",
+    "each pass starts the next, with no rest",
     "Each pass resets this field and sets it again, and each of those writes can wake the controller, or another "
     "that wakes it in turn. It should write its status once, at the end of a pass.",
 )
 _NEVER_READY = _Explanation(
-    ": each pass starts the next, and none makes it ready",
+    "each pass starts the next, and none makes it ready",
     "Deal with what the reason and message of its Ready condition report. The writer should wait longer after each "
     "pass that does not help.",
 )
 _TWO_SOURCES = _Explanation(
-    ": two sources may each want their own value",
-    "The values say what each source is. Look for two objects that name this one as their target, or a second "
-    "installation of the writer (an audit log tells them apart), and give each its own object.",
+    "two sources may each want their own value",
+    "The values say what each source is. Look for a second installation of the writer (an audit log tells them "
+    "apart), or two objects that name this one as their target. Remove one, or give each its own objects.",
+)
+_ROLLED_BACK = _Explanation(
+    "an upgrade may keep failing, and being rolled back",
+    "See whether the pods of one version never get ready: if so, correct that version where it is declared, or "
+    "suspend what keeps trying it. If both work, two sources each want their own, such as two pipelines or two "
+    "installations of the writer: keep one.",
+)
+_COMES_AND_GOES = _Explanation(
+    "it may be passing on a state that comes and goes",
+    "Find what the writer takes this from, and steady that: another finding with the same period may be it. Failing "
+    "that, look for a second installation of the writer that does not want the field.",
 )
 _UNDONE_AT_ONCE = _Explanation(
-    ": one of the values lasts only a moment",
+    "one of the values lasts only a moment",
     "One pass may write the object twice, from two descriptions of it, such as a manifest and a setting: keep one, or "
     "make them agree. Otherwise a second installation of the writer answers the first, which an audit log shows.",
 )
 _UNSTEADY = _Explanation(
-    ": what it checks keeps failing and recovering",
+    "what it checks keeps failing and recovering",
     "The condition's reason and message say what is checked. It is probably close to its threshold or its timeout.",
 )
 _FAILING = _Explanation(
-    ": each try fails, and the next one clears that",
+    "each try fails, and the next one clears that",
     "Deal with the failure that it reports. The writer should leave the failure in place until a try succeeds.",
 )
 _CHANGING_INPUT = _Explanation(
-    ": the same few values recur",
+    "the same few values recur",
     "Find the input that this field reports. If that really changes each time, nothing is wrong.",
 )
 
@@ -149,6 +160,13 @@ def _stays_unready(group: FieldGroup) -> bool:
     return is_unready and _READY not in group.fields
 
 
+def _comes_and_goes(group: FieldGroup, paths: list[Path]) -> bool:
+    """Whether some writes take one of the fields away, and put no other in its place."""
+    changes = [change for path in paths for change in group.fields[path]]
+    adding = {change.write.serial for change in changes if change.op == "added"}
+    return any(change.op == "removed" and change.write.serial not in adding for change in changes)
+
+
 def _explanation(group: FieldGroup, paths: list[Path]) -> _Explanation:
     path = paths[0]
     changes = group.fields[path]
@@ -165,12 +183,17 @@ def _explanation(group: FieldGroup, paths: list[Path]) -> _Explanation:
         return _UNSTEADY
     if path[0] == "status" and any(values.tells_of_failure(values.text(change.new)) for change in changes):
         return _FAILING
-    is_flag = any(values.text(change.new).lower() in ("true", "false") for change in changes)
-    alternates = distinct_values(group.fields[path]) == 2 and _keeps_time(group, path)
-    if alternates and not is_flag and not _is_measurement(group, path):
-        held = hold_seconds(changes).values()
-        return _UNDONE_AT_ONCE if min(held) < RARE_SHARE * min(max(held), REST_SECONDS) else _TWO_SOURCES
-    return _CHANGING_INPUT
+    if any(values.text(change.new).lower() in ("true", "false") for change in changes) or _is_measurement(group, path):
+        return _CHANGING_INPUT
+    if distinct_values(changes) > 2 or (path[0] == "status" and not _keeps_time(group, path)):
+        return _CHANGING_INPUT
+    held = hold_seconds(changes)
+    if min(held.values()) < RARE_SHARE * min(max(held.values()), REST_SECONDS):
+        return _UNDONE_AT_ONCE
+    if _comes_and_goes(group, paths):
+        return _COMES_AND_GOES
+    had_time_to_fail = max(held.values()) >= REST_SECONDS
+    return _ROLLED_BACK if group.restarts_pods and had_time_to_fail else _TWO_SOURCES
 
 
 PATTERN = Pattern(

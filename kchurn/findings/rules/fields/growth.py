@@ -12,7 +12,7 @@ from kchurn.findings.thresholds import COMMON_REPEATS, RARE_SHARE
 from kchurn.findings.trend import keeps_growing
 from kchurn.kube.documents import Document
 from kchurn.model.findings import Needs, Progress
-from kchurn.model.paths import Path
+from kchurn.model.paths import Path, in_pod_template, is_under
 from kchurn.model.resources import CONFIGMAPS, SECRETS
 from kchurn.model.wording import duration, every, size
 from kchurn.state.evidence.evidence import Evidence
@@ -50,7 +50,21 @@ class _Limit(NamedTuple):
 
 
 def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
-    writes = [write for write in subject.writes if write.edits and write.size_bytes][-_RECENT_WRITES:]
+    """Other writes may come in between, such as a status that answers each change of the spec."""
+    writes = [write for write in subject.writes if write.edits and write.size_bytes]
+    additions = Counter(write.edits[0].path[0] for write in writes if _adds(write))  # by section
+    parts = [writes]
+    for section, times in additions.items():
+        if times >= COMMON_REPEATS:
+            parts.append([write for write in writes if write.edits[0].path[0] == section])
+    return next(filter(None, (_growth(evidence, subject, part[-_RECENT_WRITES:]) for part in parts)), None)
+
+
+def _adds(write: StoredWrite) -> bool:
+    return sum(len(edit.new) - len(edit.old) for edit in write.edits) > NOISE_BYTES
+
+
+def _growth(evidence: Evidence, subject: ObjectWrites, writes: Sequence[StoredWrite]) -> Result | None:
     steps = [later.size_bytes - earlier.size_bytes for earlier, later in pairwise(writes)]
     growing = [write for write, step in zip(writes[1:], steps, strict=True) if step > NOISE_BYTES]
     if not keeps_growing(len(growing), steps=len(steps), least=COMMON_REPEATS):
@@ -60,7 +74,7 @@ def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
     if shrinking > RARE_SHARE * len(steps) or gained_bytes < LEAST_STEP_BYTES * len(growing):
         return None
     path = _growing_field(growing)
-    if not path:
+    if not path or _are_releases(path, growing):
         return None
     times = [write.time for write in writes]
     size_bytes = writes[-1].size_bytes
@@ -85,7 +99,7 @@ def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
         actors=naming.actors(writers),
         summary=f"adds {size(step_bytes)} to {naming.fields([path])} on ",
         summary_end=f" {every(rhythm.mean_interval(times))}",
-        remark=f": at {used} now, it would meet the {size(limit_bytes)} limit in {duration(left_seconds)}",
+        remark=f"at {used} now, it would meet the {size(limit_bytes)} limit in {duration(left_seconds)}",
         advice=_WORK_ADVICE if progress == "work" else _ADVICE,
         evidence={
             "size_bytes": size_bytes,
@@ -103,7 +117,13 @@ def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
     )
     if is_urgent or gained_bytes > LASTING_SHARE * limit_bytes:
         return result
-    return result.may_be_finite(rhythm.settles(times), once_stopped=f": it has stopped at {size(size_bytes)}")
+    return result.may_be_finite(rhythm.settles(times), once_stopped=f"it has stopped at {size(size_bytes)}")
+
+
+def _are_releases(path: Path, growing: Sequence[StoredWrite]) -> bool:
+    """Each adds something else to a pod template. A loop adds the same again."""
+    additions = {tuple(edit.new for edit in write.edits if is_under(edit.path, [path])) for write in growing}
+    return in_pod_template(path) and 2 * len(additions) > len(growing)
 
 
 def _progress(subject: ObjectWrites, left_seconds: float) -> Progress:

@@ -16,7 +16,7 @@ _BEAT_LESS = (
     "liveness in a Lease, or export the figure as a metric."
 )
 _REPORT_LESS = "This ends when the work does. If its cost matters, have the writer report its progress less often."
-_WHAT_DECIDES = " Its log shows whether a timer starts each pass, or its own last write does."
+_WHAT_DECIDES = "Its log shows whether a timer starts each pass, or its own last write does. If that does:"
 
 
 def beating_fields(group: FieldGroup) -> list[Path]:
@@ -47,7 +47,7 @@ def check(evidence: Evidence, group: FieldGroup) -> Result | None:
         progress=progress,
         clue=Clue.TIMES,
         verb="rewrites",
-        remark=": work is making progress" if progress == "work" else ": only times or counters move",
+        remark="work is making progress" if progress == "work" else "only times or counters move",
         advice=fix.prose,
         snippet=fix.snippet,
     )
@@ -73,7 +73,7 @@ def _fix(evidence: Evidence, group: FieldGroup, path: Path, progress: Progress) 
     if fix := fixes.for_state_on_endpoints(evidence, group.key, writers):
         return fix
     if progress == "unclear":
-        return Fix(_BEAT_LESS + _WHAT_DECIDES)
+        return Fix(f"{_BEAT_LESS} {_WHAT_DECIDES} {fixes.advice_for('own events', writers[-1:])}")
     return Fix(_BEAT_LESS)
 
 

@@ -57,7 +57,7 @@ def check(evidence: Evidence, subject: UnexplainedWrites) -> Result | None:
         actors=naming.actors(writers),
         summary=f"rewrites {what}",
         summary_end=f" {every(interval)}",
-        remark=": its items get new keys each time" if progress == "loop" else "",
+        remark="its items get new keys each time" if progress == "loop" else "",
         advice=_advice(progress, paths),
         evidence={"interval_seconds": round(interval, 3), "per_minute": round(60 / interval, 2)},
         writers=naming.writer_names(writers),
@@ -73,7 +73,7 @@ def check(evidence: Evidence, subject: UnexplainedWrites) -> Result | None:
         return None  # nothing needs to change, and the table says what work it is
     if run_seconds > FINITE_SECONDS:
         return result
-    once_stopped = None if result.is_harmless else ": it has stopped"
+    once_stopped = None if result.is_harmless else "it has stopped"
     return result.may_be_finite(rhythm.settles(times), once_stopped=once_stopped)
 
 

@@ -48,7 +48,7 @@ def check(evidence: Evidence, group: FieldGroup) -> Result | None:
             progress=progress,
             clue=Clue.LOCK_HOLDER,
             verb="changes",
-            remark=": the lock keeps changing hands",
+            remark="the lock keeps changing hands",
             advice=_ADVICE if progress == "loop" else _WHAT_DECIDES + _ADVICE,
             details={"handovers": len(taken), "values": recent_values(group, path)},
         )

@@ -34,7 +34,7 @@ def check(evidence: Evidence, group: FieldGroup) -> Result | None:
         progress="loop",
         clue=Clue.NOTHING_CHANGED,
         verb="rewrites only",
-        remark=": nothing changes",
+        remark="nothing changes",
         advice="Each write is stored and sent to every watcher all the same. The writer probably takes two equal "
         "values for different: a list in another order, a default that the server fills in, or an empty value "
         "against an absent one. It should compare normalised values and skip the write. Look for a newer version of "

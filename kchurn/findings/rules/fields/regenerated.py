@@ -71,7 +71,7 @@ def check_declared(evidence: Evidence, group: FieldGroup) -> Result | None:
     is_plainly_made_up = by_a_tool and not _is_a_checksum(paths[0]) and group.key.resource != SECRETS
     is_loop = is_plainly_made_up or (group.keeps_a_machines_pace(paths[0]) and not _is_new_content(group, paths[0]))
     progress: Progress = "loop" if is_loop else "unclear"
-    return _result(evidence, group, paths, progress, clue=Clue.MADE_UP_VALUES, remark="; nothing else changes")
+    return _result(evidence, group, paths, progress, clue=Clue.MADE_UP_VALUES, remark="nothing else changes")
 
 
 def _is_new_content(group: FieldGroup, path: Path) -> bool:
@@ -101,7 +101,7 @@ def check_state(evidence: Evidence, group: FieldGroup) -> Result | None:
         return None
     is_a_report = paths[0][0] == "status" or leaf(paths[0]) == "image"
     is_loop = group.interval(paths[0]) < (HOT_SECONDS if is_a_report else releases.ROTATION_SECONDS)
-    remark = ": it may be generating one on every pass"
+    remark = "it may be generating one on every pass"
     return _result(evidence, group, paths, "loop" if is_loop else "unclear", clue=Clue.FRESH_VALUES, remark=remark)
 
 

@@ -44,7 +44,7 @@ def check(evidence: Evidence, group: FieldGroup) -> Result | None:
         progress="loop",
         clue=Clue.ORDER,
         verb="reorders",
-        remark=": the items stay the same",
+        remark="the items stay the same",
         advice=" ".join(advice),
         details={"values": recent_values(group, paths[0], 1)},
     )

@@ -35,7 +35,7 @@ def check_transition_time(evidence: Evidence, group: FieldGroup) -> Result | Non
         group,
         paths,
         clue=Clue.IDLE_TRANSITION,
-        remark=": the condition's status stays, so it may be waking itself",
+        remark="the condition's status stays, so it may be waking itself",
         advice="The controller should move the transition time only when the status changes, as "
         "meta.SetStatusCondition does.",
     )
@@ -66,7 +66,7 @@ def check_stamp(evidence: Evidence, group: FieldGroup) -> Result | None:
         group,
         beating,
         clue=Clue.TIMES,
-        remark=": it probably wakes itself",
+        remark="it probably wakes itself",
         advice="Each stamp is an update, which the controller's own watch hands back to it. If a timer really is "
         "this short, lengthen it.",
     )
@@ -82,11 +82,19 @@ def _is_lock(group: FieldGroup) -> bool:
 
 def _is_stamp(group: FieldGroup, path: Path) -> bool:
     """A counter that takes larger steps counts something other than the writes themselves."""
-    if group.motions[path] == "time" or _OWN_VERSION.search(leaf(path)):
+    if group.motions[path] == "time" or _OWN_VERSION.search(leaf(path)) or _holds_its_last_version(group, path):
         return True
     numbers = [values.whole_number(change.new) for change in group.fields[path]]
     first = numbers[0]
     return first is not None and numbers == list(range(first, first + len(numbers)))
+
+
+def _holds_its_last_version(group: FieldGroup, path: Path) -> bool:
+    """Whether it ends in a number that trails the object's resourceVersion, by no more than its own steps."""
+    document = group.document()
+    version = values.last_number(document.text("resourceVersion")) if document else None
+    numbers = [values.last_number(values.text(change.new)) or 0 for change in group.fields[path]]
+    return version is not None and 0 < version - numbers[-1] <= numbers[-1] - numbers[0]
 
 
 def check_retry(evidence: Evidence, group: FieldGroup) -> Result | None:
@@ -108,7 +116,7 @@ def check_retry(evidence: Evidence, group: FieldGroup) -> Result | None:
         paths,
         clue=Clue.FAILED_TRIES,
         verb="sets and clears",
-        remark=": each try wakes it for the next, so it never backs off",
+        remark="each try wakes it for the next, so it never backs off",
         advice="Find why the try fails: the object's status or the writer's log says.",
     )
     return replace(result, may_hide_rivals=True)
@@ -152,6 +160,6 @@ PATTERN = Pattern(
 )
 RULES: Rules = [
     Rule(pattern=PATTERN, looks_at=FieldGroup, check=check_transition_time),
-    Rule(pattern=PATTERN, looks_at=FieldGroup, check=check_stamp),
+    Rule(pattern=PATTERN, looks_at=FieldGroup, check=check_stamp, joins_by_field=True),
     Rule(pattern=PATTERN, looks_at=FieldGroup, check=check_retry),
 ]

@@ -42,7 +42,7 @@ def _progress(group: FieldGroup, path: Path, stable: str) -> Progress | None:
 
 
 def _result(evidence: Evidence, group: FieldGroup, path: Path, *, stable: str, progress: Progress) -> Result:
-    remark = f': each says "{shorten(stable, _QUOTED_CHARACTERS)}"'
+    remark = f'each says "{shorten(stable, _QUOTED_CHARACTERS)}"'
     advice = _ADVICE
     if values.tells_of_failure(stable):
         advice = _FAILING + advice

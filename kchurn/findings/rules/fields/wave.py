@@ -66,7 +66,7 @@ def check(evidence: Evidence, timeline: WriterTimeline) -> Result | None:
         summary += f", changing {naming.fields(paths)}"
     remark = ""
     if traffic_bytes:
-        remark = f"; {'at least' if watchers is None else 'an estimated'} {size(traffic_bytes)} of traffic a round"
+        remark = f"{'at least' if watchers is None else 'an estimated'} {size(traffic_bytes)} of traffic a round"
     result = Result(
         cause=(timeline.resource, timeline.writer),
         subject=all_of(timeline.resource),

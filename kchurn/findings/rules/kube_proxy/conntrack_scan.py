@@ -87,7 +87,7 @@ def _memory_risk(estimate: ProxyEstimate) -> str:
     if not estimate.scan_is_huge:
         return ""
     versions = estimate.proxy.version if estimate.known else "1.32.0 to 1.32.2"
-    return f": each scan by kube-proxy {versions} can use gigabytes of memory"
+    return f"each scan by kube-proxy {versions} can use gigabytes of memory"
 
 
 def _fix(estimate: ProxyEstimate) -> Fix:

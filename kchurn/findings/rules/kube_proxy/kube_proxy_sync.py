@@ -121,8 +121,8 @@ def check_avoidable(evidence: Evidence, _: Cluster) -> Iterator[Result]:
             fix = Fix(f"The slice mirrors Endpoints {origin}; watch that too to name its writer. {fix.prose}")
         rewrites = _what_is_rewritten(evidence, cause, changes)
         if estimate.syncs_on_any_update:
-            summary = f"{rewrites}; {estimate.name} re-syncs {_syncs(estimate, changes)}"
-            yield replace(_loop(evidence, name, changes, cause, summary=summary, fix=fix), remark=", for nothing")
+            summary = f"{rewrites}; {estimate.name} re-syncs {_syncs(estimate, changes)}, for nothing"
+            yield _loop(evidence, name, changes, cause, summary=summary, fix=fix)
             continue
         summary = (
             f"{rewrites}; no cost yet, but after an upgrade to 1.31 kube-proxy will re-sync {_syncs(estimate, changes)}"
@@ -209,7 +209,7 @@ def check_rule_count(evidence: Evidence, _: Cluster) -> Result | None:
         progress="unclear",
         at_least=_severity(estimate, changes, otherwise="warning") if saturated or rules >= VERY_MANY_RULES else "info",
         summary=summary,
-        remark=": fixing one Service changes nothing" if saturated_by_the_rest else "",
+        remark="fixing one Service changes nothing" if saturated_by_the_rest else "",
         advice=fix.prose,
         snippet=fix.snippet,
         evidence={

@@ -127,7 +127,7 @@ def _result(evidence: Evidence, subject: ObjectWrites, list_name: str, container
     if not dig(container, "state", "running"):
         return result
     recovered = writes[-1].time + _recovery_seconds(restarts)
-    return result.may_be_finite(recovered, once_stopped="; it has been running since")
+    return result.may_be_finite(recovered, once_stopped="it has been running since")
 
 
 def _how_it_ends(exit_code: object, reason: object) -> str:

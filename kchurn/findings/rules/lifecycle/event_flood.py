@@ -79,7 +79,7 @@ def check(evidence: Evidence, source: EventSource) -> Result | None:
     )
     if is_large or has_lasted or source.count >= FINITE_EVENTS:
         return result
-    return result.may_be_finite(rhythm.settles(times), once_stopped="; it has stopped")
+    return result.may_be_finite(rhythm.settles(times), once_stopped="it has stopped")
 
 
 def _is_storm(source: EventSource) -> bool:

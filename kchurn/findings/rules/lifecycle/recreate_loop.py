@@ -64,7 +64,7 @@ def check_name(evidence: Evidence, subject: ObjectWrites) -> Result | None:
         actors=naming.actors(creators),
         summary="creates ",
         summary_end=f" anew {every(rhythm.mean_interval(times))}",
-        remark=f"; {naming.who_does(naming.actors(deleters), 'deletes')} it" if deleters else "",
+        remark=f"{naming.who_does(naming.actors(deleters), 'deletes')} it" if deleters else "",
         advice=removals.where_to_look(events),
         evidence={"creates": subject.history.count("create"), "per_minute": round(rhythm.per_minute(times), 2)},
         writers=naming.writer_names(creators + deleters),
@@ -180,10 +180,10 @@ def _siblings_result(
 def _explanation(group: Siblings, events: Sequence[LifeEvent], reason: str) -> tuple[str, str]:
     """A remark and advice. Whichever comes first, the delete or the create, is the cause of the other."""
     if reason:
-        return f": they go with the reason {reason}", removals.FIND_THE_DELETER
+        return f"they go with the reason {reason}", removals.FIND_THE_DELETER
     if group.resource != PODS and _creates_come_first(events):
-        return ": each new one is followed by a delete", _NEW_EACH_PASS
-    return ": something may keep removing them", removals.where_to_look(events)
+        return "each new one is followed by a delete", _NEW_EACH_PASS
+    return "something may keep removing them", removals.where_to_look(events)
 
 
 def _creates_come_first(events: Sequence[LifeEvent]) -> bool:

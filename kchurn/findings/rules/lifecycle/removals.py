@@ -7,7 +7,7 @@ from functools import partial
 
 from kchurn.findings import fixes, naming, rhythm
 from kchurn.findings.rule import Fix, Result
-from kchurn.findings.thresholds import BURST_SECONDS
+from kchurn.findings.thresholds import BURST_SECONDS, REST_SECONDS
 from kchurn.model.changes import Shape, Writer
 from kchurn.model.managers import is_built_in, is_shared
 from kchurn.model.resources import IP_ADDRESSES, PODS, ObjectKey
@@ -48,6 +48,10 @@ _TOLD_OF_IT = (
     "Look first at {names}, whose Events about them came as they went. If it evicts them, exempt this workload or "
     "change its policy, since the replacement is no better placed."
 )
+_NEVER_READY = (
+    "Find why they do not get ready: their status and Events say. Whatever waits for them may time out and start "
+    "again with a new one: give it longer, or have it keep waiting for the same one. If they would get ready in time: "
+)
 _EXPIRES = (
     "Take ttlSecondsAfterFinished out of the manifest or the chart, so that the finished one stays. Or have the "
     "creator remember that it has run."
@@ -61,12 +65,14 @@ def explained(evidence: Evidence, result: Result, owners: Sequence[ObjectKey], e
     documents = ((owner, evidence.document(owner)) for owner in owners)
     if dying := next((owner for owner, found in documents if found and found.text("deletionTimestamp")), None):
         advice = _OWNER_IS_GOING.format(owner=evidence.describe(dying))
-        return replace(result, cause=dying, remark=": they go because their owner is being deleted", advice=advice)
+        return replace(result, cause=dying, remark="they go because their owner is being deleted", advice=advice)
     if owners and _never_existed(evidence, owners[0]):
         advice = _OWNER_IS_MISSING.format(owner=evidence.describe(owners[0]))
-        return replace(result, remark=": they go because their owner does not exist", advice=advice)
+        return replace(result, remark="they go because their owner does not exist", advice=advice)
     if all(event.facts and event.facts.expires and event.facts.finished for event in _latest_deletes(events)):
-        return replace(result, remark=": each finishes, and ttlSecondsAfterFinished removes it", advice=_EXPIRES)
+        return replace(result, remark="each finishes, and ttlSecondsAfterFinished removes it", advice=_EXPIRES)
+    if _go_while_waiting(events):
+        result = replace(result, remark="each goes before it is ready", advice=_NEVER_READY + result.advice)
     creators = [event.writer for event in events if event.created]
     if events[-1].key.resource == PODS and all(is_built_in(creator.manager) for creator in creators):
         return _blamed_on_removers(evidence, result, owners, events)
@@ -75,6 +81,15 @@ def explained(evidence: Evidence, result: Result, owners: Sequence[ObjectKey], e
         namespace = events[-1].key.namespace if is_shared(creators[-1].manager or "") else None
         return replace(result, cause=(label, creators[-1].name, namespace))
     return result
+
+
+def _go_while_waiting(events: Sequence[LifeEvent]) -> bool:
+    """What goes at once has had no time to get ready."""
+    for delete in _latest_deletes(events):
+        creates = [one.time for one in events if one.created and one.key == delete.key and one.time < delete.time]
+        if not (delete.facts and delete.facts.is_waiting) or delete.time - max(creates, default=0) < REST_SECONDS:
+            return False
+    return True
 
 
 def where_to_look(events: Sequence[LifeEvent]) -> str:
@@ -145,7 +160,7 @@ def _blamed_on_removers(
         writers=naming.writer_names(removers),
         summary=f"removes one Pod{whose} {pace}, with no rollout, and Kubernetes replaces it",
         summary_end=None,
-        remark=f"; they go with the reason {reason}" if (reason := result.evidence.get("reason")) else "",
+        remark=f"they go with the reason {reason}" if (reason := result.evidence.get("reason")) else "",
         more_advice=None if removers else partial(_who_told_of_it, evidence, events),
     )
 

@@ -115,10 +115,10 @@ def check_workload(evidence: Evidence, group: Siblings) -> Result | None:
         remark = ""
         advice = f"{_NEW_REPLICA_SETS} {fixes.DELETE_IN_BATCHES}"
     elif failed >= MANY_EVENTS - 1:
-        remark = f"; {failed} of the last {len(creates[-_SAMPLED:])} failed"
+        remark = f"{failed} of the last {len(creates[-_SAMPLED:])} failed"
         advice += _FAILED_PODS
     elif wanted:
-        remark = f"; {wanted.pods} are wanted"
+        remark = f"{wanted.pods} are wanted"
     else:
         return None
     is_mutated = group.resource == REPLICASETS and _keeps_its_template(evidence, owner, group.created)
@@ -203,13 +203,13 @@ def check_creator(evidence: Evidence, group: Creations) -> Result | None:
         result = replace(result, actors=(), writers=(), more_advice=what_asks)
     if stuck:
         advice = f"{stuck.advice} {fixes.DELETE_IN_BATCHES}"
-        result = replace(result, remark=f"; they are {stuck.name}, and none is issued", advice=advice, snippet=None)
+        result = replace(result, remark=f"they are {stuck.name}, and none is issued", advice=advice, snippet=None)
     if is_dangerous:
         return replace(result, at_least="warning")
     if group.resource == PODS and _failed(evidence, creates) >= MANY_EVENTS - 1:
-        return replace(result, remark="; they fail", advice=result.advice + _FAILED_PODS)
+        return replace(result, remark="they fail", advice=result.advice + _FAILED_PODS)
     times = [event.time for event in creates]
-    once_stopped = "; it has stopped" if times[-1] - group.first > LASTING_SECONDS else None
+    once_stopped = "it has stopped" if times[-1] - group.first > LASTING_SECONDS else None
     return result.may_be_finite(rhythm.settles(times), once_stopped=once_stopped)
 
 
