@@ -17,6 +17,7 @@ from kchurn.model.paths import Path
 from kchurn.model.resources import CONFIGMAPS, ENDPOINTS, PODS, SERVICES, ObjectKey
 from kchurn.model.wording import listing, short_user
 from kchurn.state.evidence.evidence import Evidence
+from kchurn.state.identities import webhooks
 
 Fault = Literal["made-up value", "contested field", "own events", "new order"]
 
@@ -55,7 +56,10 @@ _NOT_IN_THE_MANIFEST = (
     "configure the other side not to add it."
 )
 _WHOLE_OBJECT = "{writer} replaces the whole object, which wipes what others set: it should patch only its own fields."
-_PERHAPS_WHOLE_OBJECT = "If the side that removes it replaces the whole object, it should patch only its own fields."
+_PERHAPS_WHOLE_OBJECT = (
+    "The side that removes it may be replacing the whole object: it should keep what others set, or patch only its "
+    "own fields."
+)
 
 # By resource: how to give each of two controllers that publish an address its own objects.
 _A_CLASS_EACH = {
@@ -64,6 +68,11 @@ _A_CLASS_EACH = {
     SERVICES: "Two load balancer controllers each publish their own address. Give each its own class, and set "
     "loadBalancerClass on every Service.",
 }
+
+SHARED_NAME = Fix(
+    "Two clients that share one manager name each write their own value. Give the field to one of them: "
+    "scale the other down, or change what it is configured to manage."
+)
 
 HELM_HISTORY = 10  # revisions of a release, by default
 DELETE_IN_BATCHES = "Then delete what piled up in batches: thousands at once load the API server as much again."
@@ -260,9 +269,10 @@ def for_a_fight(
         return fix
     lacking = [writer for writer in writers if writer in removers and renders_manifests(writer)]
     is_kubernetes_own = any(is_built_in(writer.manager) and not _is_an_autoscaler(writer) for writer in writers)
-    # Those who only help Kubernetes to put a field back are on its side.
-    is_restored = is_kubernetes_own and removers and not any(is_built_in(writer.manager) for writer in removers)
-    opposed = [writer for writer in writers if writer in removers or not is_restored]
+    # A program that only puts a field back is not at fault where Kubernetes does so too, or the remover is unknown.
+    others_remove = bool(removers) and not any(is_built_in(writer.manager) for writer in removers)
+    blames_removers = others_remove and (is_kubernetes_own or not any(writer.name for writer in removers))
+    opposed = [one for one in writers if one in removers or renders_manifests(one) or not blames_removers]
     sentences = [advice_for("contested field", [writer for writer in opposed if writer not in lacking])]
     sentences += [_NOT_IN_THE_MANIFEST.format(writer=writer) for writer in lacking[:1]]
     if is_kubernetes_own:
@@ -279,6 +289,13 @@ def for_a_fight(
             introduction, snippet = entry
             return Fix(" ".join([*sentences, introduction]), snippet)
     return Fix(" ".join(sentences))
+
+
+def mutators(evidence: Evidence, resource: str, namespace: str | None) -> str:
+    """A sentence about the webhooks that may change such an object as it is created. Empty if none is known."""
+    found = webhooks.watched(evidence, resource, namespace, "CREATE")
+    names = listing(list(dict.fromkeys(webhook.configuration for webhook in found)))
+    return f"Look first at MutatingWebhookConfiguration {names}, whose rules match. " if found else ""
 
 
 def for_a_pile(newest: ObjectKey, creators: Sequence[Writer]) -> str:

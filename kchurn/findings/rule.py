@@ -105,7 +105,7 @@ class Result:
     settled: "Result | None" = None  # and this is what remains of it
 
     may_hide_rivals: bool = False  # it is a fight if two clients are proved to write one of its objects
-    if_rivals: Fix | None = None  # the fix for that fight, where a better one than the general is known
+    if_rivals: Fix | None = None  # the fix for that fight, where two installations are a likely reason
     needs_peers: Peers | None = None
     stands_in_for: Hashable = None  # it is dropped once a result of its pattern `covers` this
     covers: frozenset[Hashable] = frozenset()

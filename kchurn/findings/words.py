@@ -1,19 +1,16 @@
 """Puts a judged finding into words. This is the last step, and nothing reads its sentences but people."""
 
+from kchurn.findings import fixes
 from kchurn.findings.causes import Case
 from kchurn.findings.naming import who_does
 from kchurn.findings.rule import Fix
-from kchurn.model.identities import account_of
+from kchurn.model.identities import account_of, twins
 from kchurn.model.resources import plural_kind
 from kchurn.model.wording import count, listing
 from kchurn.state.evidence.evidence import Evidence
 
 SUMMARY_CHARACTERS = 200  # two lines of a common terminal
 
-_SHARED_NAME = Fix(
-    "Two clients that share one manager name each write their own value. Give the field to one of them: "
-    "scale the other down, or change what it is configured to manage."
-)
 _FOLLOWS = Fix("This follows from the finding that leads its cause, and ends when that does.")
 
 
@@ -22,6 +19,8 @@ def worded(case: Case, evidence: Evidence) -> Case:
         summary, fix = _of_webhooks(case, evidence)
     elif case.has_proved_rivals:
         summary, fix = _of_rivals(case, evidence)
+    elif case.lead.if_rivals and twins(case.finding.identities):
+        summary, fix = _of_twins(case, evidence, case.lead.if_rivals)
     else:
         summary, fix = _of_lead(case, evidence)
     if case.finding.follows:
@@ -55,7 +54,16 @@ def _of_rivals(case: Case, evidence: Evidence) -> tuple[str, Fix]:
     summary = f"{listing(case.client_names[:2])} undo each other's {finding.fields[0]} on {_subjects(case, evidence)}"
     if case.lead.more_advice:
         return summary, case.lead.more_advice()
-    return f"{summary}, both as {listing(finding.writers)}", case.lead.if_rivals or _SHARED_NAME
+    return f"{summary}, both as {listing(finding.writers)}", case.lead.if_rivals or fixes.SHARED_NAME
+
+
+def _of_twins(case: Case, evidence: Evidence, if_rivals: Fix) -> tuple[str, Fix]:
+    """The rule took one name for one client. That two run is the likelier reason, but no proof."""
+    names = listing([one.name for one in twins(case.finding.identities)])
+    summary = f"{_by_actors(case, _what_is_done(case, evidence))}; two installations run, {names}"
+    if if_rivals.prose == case.lead.advice:
+        return summary, if_rivals
+    return summary, Fix(f"{if_rivals.prose} If an audit log shows that only one writes it: {case.lead.advice}")
 
 
 def _of_lead(case: Case, evidence: Evidence) -> tuple[str, Fix]:

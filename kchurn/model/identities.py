@@ -1,5 +1,6 @@
 """Who is behind a manager's name or a request."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -41,6 +42,11 @@ class Identity(Struct, frozen=True):
     @property
     def name(self) -> str:
         return str(self.workload) if self.workload else short_user(self.user)
+
+    @property
+    def programs(self) -> set[str]:
+        """Its images' names, less their registries and versions."""
+        return {program_in(image) for image in self.images}
 
     @property
     def first_pod(self) -> ObjectKey | None:
@@ -107,6 +113,18 @@ class ClientDetail(Struct, frozen=True):
 def either(names: Iterable[str]) -> str:
     """For writes that one of several proved clients made."""
     return " or ".join(names)
+
+
+def program_in(image: str) -> str:
+    return re.split("[:@]", image.rpartition("/")[2])[0]
+
+
+def twins(identities: Sequence[Identity]) -> Sequence[Identity]:
+    """Two installations of one program, if they are the only candidates, or the only ones that fit best."""
+    best = [one for one in identities if one.fits_best] or identities
+    if len(best) != 2 or proved(identities):
+        return ()
+    return best if best[0].programs and best[0].programs == best[1].programs else ()
 
 
 def proved(identities: Iterable[Identity]) -> list[Identity]:

@@ -195,3 +195,14 @@ def test_the_api_server_is_not_blamed_for_the_addresses_that_it_is_asked_for(is_
     [finding] = leads(told(addresses_turn_over(is_refused=is_refused), seconds=90))
     assert finding.writers == writers and "Service ns/web" in finding.summary
     assert ("create only what is absent" in finding.advice) == is_refused
+
+
+def test_a_controller_that_replaces_its_objects_is_told_of_the_webhooks_that_change_them():
+    def story(sim):
+        for name, resource in (("defaults", "configmaps"), ("sidecars", "pods")):
+            rule = {"apiGroups": ["*"], "operations": ["CREATE"], "resources": [resource]}
+            sim.create(make("MutatingWebhookConfiguration", None, name, webhooks=[{"name": "a.io", "rules": [rule]}]))
+        yield from child_is_remade("ns")(sim)
+
+    [finding] = warnings(told(story, seconds=40))
+    assert "MutatingWebhookConfiguration defaults," in finding.advice

@@ -140,3 +140,44 @@ def test_a_built_in_controller_is_named_by_the_field_that_it_writes(kind, patch,
     cluster.patch(stored, patch, "kube-controller-manager", "status" if "status" in patch else None)
     found = row(cluster.report(), "x").writers[0].identities
     assert sorted(one.user.rpartition(":")[2] for one in found) == controllers
+
+
+@pytest.mark.parametrize(
+    ("images", "is_named"),
+    [
+        (("a.test/gateway:1", "b.test/gateway:2"), True),
+        (("a.test/gateway:1", "a.test/backup:1"), False),
+        (("a.test/gateway:1", "a.test/gateway:1", "a.test/backup:1"), False),
+    ],
+)
+def test_a_flap_names_two_installations_if_nothing_else_could_write_it(images, is_named):
+    cluster = Cluster()
+    for name, image in zip(("alpha", "beta", "zeta"), images, strict=False):
+        cluster.operator(name, image=image)
+    cluster.begin()
+    for number in range(12):
+        cluster.wait(2)
+        cluster.write("xy"[number % 2], "manager")
+    [finding] = cluster.report().findings
+    assert finding.pattern == "flap"
+    assert finding.summary.endswith("two installations run, ops/alpha and ops/beta") == is_named
+
+
+def test_a_failing_try_is_not_put_down_to_two_installations():
+    cluster = Cluster()
+    for name in ("alpha", "beta"):
+        cluster.operator(name, **ANYTHING)
+    cluster.begin()
+    for number in range(12):
+        cluster.wait(2)
+        cluster.patch(cluster.config, {"status": {"note": ("connection refused", "fine")[number % 2]}}, "manager")
+    [finding] = cluster.report().findings
+    assert len(finding.identities) == 2 and "installation" not in finding.summary + finding.advice
+
+
+def test_a_managers_name_is_found_however_it_is_punctuated():
+    cluster = among_equals()
+    cluster.operator("zeta-operator", **ANYTHING)
+    assert names(candidates(cluster, make("ConfigMap", "shop", "x"), "ZetaOperator")) == [
+        ("inferred", "ops/zeta-operator")
+    ]

@@ -55,7 +55,7 @@ class Cluster(Simulation):
     def beat(self, manager="kopf"):
         self.write(objects.stamp(self.now), manager, "seen")
 
-    def operator(self, name, *, within=None, phase="Running", subject=None, **rule):
+    def operator(self, name, *, within=None, phase="Running", subject=None, image="example/app:1", **rule):
         rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["patch"]} | rule
         self.create(make("ClusterRole", None, name, api=RBAC, rules=[rule]))
         subjects = [subject or {"kind": "ServiceAccount", "namespace": "ops", "name": name}]
@@ -64,7 +64,7 @@ class Cluster(Simulation):
             make(kind, within, name, api=RBAC, roleRef={"kind": "ClusterRole", "name": name}, subjects=subjects)
         )
         owner = make("ReplicaSet", "ops", f"{name}-7d9c", meta={"uid": name})
-        spec = objects.pod_spec() | {"serviceAccountName": name}
+        spec = objects.pod_spec(image=image) | {"serviceAccountName": name}
         labels = {"pod-template-hash": "7d9c"}
         status = {"phase": phase, "podIP": f"10.0.0.{ord(name[0])}"}
         self.create(make("Pod", "ops", f"{name}-7d9c-x2k4p", owner=owner, labels=labels, spec=spec, status=status))

@@ -76,6 +76,7 @@ _CHANGING_INPUT = _Explanation(
     "the same few values recur",
     "Find the input that this field reports. If that really changes each time, nothing is wrong.",
 )
+_OF_A_FAILURE = (_PROBE, _NEVER_READY, _UNSTEADY, _FAILING)
 
 
 def _recurs(group: FieldGroup, path: Path) -> bool:
@@ -99,7 +100,7 @@ def check(evidence: Evidence, group: FieldGroup) -> Result | None:
 def _result(evidence: Evidence, group: FieldGroup, paths: list[Path]) -> Result:
     # A field that always has a value tells more than one that comes and goes.
     paths.sort(key=lambda path: not all(change.old and change.new for change in group.fields[path]))
-    remark, advice = _explanation(group, paths)
+    explanation = _explanation(group, paths)
     result = field_result(
         evidence,
         group,
@@ -107,8 +108,8 @@ def _result(evidence: Evidence, group: FieldGroup, paths: list[Path]) -> Result:
         progress=_progress(group, paths[0]),
         clue=Clue.RECURRING_VALUES,
         verb="flips",
-        remark=remark,
-        advice=advice,
+        remark=explanation.remark,
+        advice=explanation.advice,
         details={"values": recent_values(group, paths[0])},
     )
     if len(states := _states(group, paths)) == 2:
@@ -116,7 +117,8 @@ def _result(evidence: Evidence, group: FieldGroup, paths: list[Path]) -> Result:
         between = " and ".join(f'"{state}"' for state in sorted(states))
         result = replace(result, summary=f"switches {what} ", summary_end=f" between {between},{result.summary_end}")
     writers = naming.known_writers(change.writer for change in group.fields[paths[0]])
-    return replace(result, may_hide_rivals=True, if_rivals=fixes.for_two_sources(group.key, paths, writers))
+    if_rivals = fixes.for_two_sources(group.key, paths, writers) or fixes.SHARED_NAME
+    return replace(result, may_hide_rivals=True, if_rivals=None if explanation in _OF_A_FAILURE else if_rivals)
 
 
 def _states(group: FieldGroup, paths: list[Path]) -> set[str]:

@@ -65,7 +65,7 @@ def check_name(evidence: Evidence, subject: ObjectWrites) -> Result | None:
         summary="creates ",
         summary_end=f" anew {every(rhythm.mean_interval(times))}",
         remark=f"{naming.who_does(naming.actors(deleters), 'deletes')} it" if deleters else "",
-        advice=removals.where_to_look(events),
+        advice=removals.where_to_look(evidence, events),
         evidence={"creates": subject.history.count("create"), "per_minute": round(rhythm.per_minute(times), 2)},
         writers=naming.writer_names(creators + deleters),
         first=subject.history.first,
@@ -148,7 +148,7 @@ def _siblings_result(
     place = f"of {evidence.describe(owners[-1])}" if owners else f"named {group.stem}"
     kind = evidence.catalogue.kind(group.resource)
     does = f"replaces one {kind} {place} {every(rhythm.mean_interval(times))}, with no rollout"
-    remark, advice = _explanation(group, events, reason)
+    remark, advice = _explanation(evidence, group, events, reason)
     if release := fixes.helm_release_of(creates[-1].key):
         does = f"upgrades Helm release {group.stem.namespace}/{release} {every(rhythm.mean_interval(times))}"
         remark, advice = "", fixes.ENDLESS_UPGRADES
@@ -177,13 +177,13 @@ def _siblings_result(
     return result if progress == "loop" else result.may_be_finite(rhythm.settles(times))
 
 
-def _explanation(group: Siblings, events: Sequence[LifeEvent], reason: str) -> tuple[str, str]:
+def _explanation(evidence: Evidence, group: Siblings, events: Sequence[LifeEvent], reason: str) -> tuple[str, str]:
     """A remark and advice. Whichever comes first, the delete or the create, is the cause of the other."""
     if reason:
         return f"they go with the reason {reason}", removals.FIND_THE_DELETER
     if group.resource != PODS and _creates_come_first(events):
         return "each new one is followed by a delete", _NEW_EACH_PASS
-    return "something may keep removing them", removals.where_to_look(events)
+    return "something may keep removing them", removals.where_to_look(evidence, events)
 
 
 def _creates_come_first(events: Sequence[LifeEvent]) -> bool:

@@ -23,9 +23,10 @@ FIND_THE_DELETER = (
     "scheduler then undoes, and a controller that replaces what it should update."
 )
 _ITS_CONTROLLER = (
-    "Read the log of {creator}, which makes them. A controller replaces an object that differs from what "
-    "it wants: it must accept what a webhook or a default adds, and update where it can. If it does not delete them, "
-    "an audit log names what does, such as a GitOps tool that prunes all that has its label."
+    "Read the log of {creator}, which makes them. A controller replaces an object that it does not know as its own, or "
+    "that differs from what it wants: it must accept what a webhook or a default adds, and update where it can. "
+    "{suspects}If it does not delete them, an audit log names what does, such as a GitOps tool that prunes all that "
+    "has its label."
 )
 _MAY_BE_PRUNED = (
     "They have the label {label} and no owner. If its value is the name of an Argo CD Application, Argo CD prunes "
@@ -92,13 +93,14 @@ def _go_while_waiting(events: Sequence[LifeEvent]) -> bool:
     return True
 
 
-def where_to_look(events: Sequence[LifeEvent]) -> str:
+def where_to_look(evidence: Evidence, events: Sequence[LifeEvent]) -> str:
     """Advice where nothing says why they go. Their creator may be replacing its own objects."""
     if not (creator := _sole_controller(events)):
         return FIND_THE_DELETER
     label = _label_to_prune_by(events)
     pruning = _MAY_BE_PRUNED.format(label=label, creator=creator) if label else ""
-    return pruning + _ITS_CONTROLLER.format(creator=creator)
+    suspects = fixes.mutators(evidence, events[-1].key.resource, events[-1].key.namespace)
+    return pruning + _ITS_CONTROLLER.format(creator=creator, suspects=suspects)
 
 
 def _sole_controller(events: Sequence[LifeEvent]) -> Writer | None:

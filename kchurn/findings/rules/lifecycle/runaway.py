@@ -40,10 +40,9 @@ from kchurn.model.resources import (
     ObjectKey,
     all_of,
 )
-from kchurn.model.wording import count, every, listing, size
+from kchurn.model.wording import count, every, size
 from kchurn.state.evidence.evidence import Evidence
 from kchurn.state.evidence.lifecycles import Creations, Lifecycle, LifeEvent, Siblings, is_finished
-from kchurn.state.identities import webhooks
 
 NAMED_CREATES = 30  # creates that are needed where people may have chosen the names
 NAMED_SECONDS = 30  # for how long those must go on, which is longer than an installation takes
@@ -153,9 +152,7 @@ def _keeps_its_template(evidence: Evidence, deployment: ObjectKey, replica_sets:
 
 
 def _mutators(evidence: Evidence, deployment: ObjectKey) -> Fix:
-    found = webhooks.watched(evidence, REPLICASETS, deployment.namespace, "CREATE")
-    names = listing(list(dict.fromkeys(webhook.configuration for webhook in found)))
-    suspects = f"Look first at MutatingWebhookConfiguration {names}, whose rules match. " if found else ""
+    suspects = fixes.mutators(evidence, REPLICASETS, deployment.namespace)
     return Fix(f"{_MUTATED.format(suspects=suspects)} {fixes.DELETE_IN_BATCHES}")
 
 
