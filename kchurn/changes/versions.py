@@ -5,6 +5,7 @@ Bodies are compressed against a sample: a sibling's body. The few that were writ
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
 
@@ -73,6 +74,8 @@ class Versions:
         )
         self._slots: defaultdict[tuple[str, bool], dict[_Slot, None]] = defaultdict(dict)  # by resource and context
         self._samples: dict[tuple[str, ObjectKey | None], bytes] = {}  # by resource and owner
+        # Making a compressor takes three times as long as using it, but each holds 140 KB.
+        self._compressor_for = lru_cache(1)(_compressor)
 
     def __len__(self) -> int:
         """Context aside."""
@@ -139,14 +142,22 @@ class Versions:
     def _keep_decoded(self, slot: _Slot, document: Document) -> None:
         self._decoded.add(slot, document)
         if self._decoded.is_over:
-            for cold_slot, cold in self._decoded.excess():
-                self._decoded.pop(cold_slot)
-                self._pack(self.last[cold_slot], cold.body)
+            self._pack_coldest()
+
+    def _pack_coldest(self) -> None:
+        """In order of name, so that siblings follow each other and share a compressor."""
+        coldest = []
+        for slot, document in self._decoded.excess():
+            self._decoded.pop(slot)
+            coldest.append((self.last[slot], document.body))
+        coldest.sort(key=lambda cold: cold[0].key.order())
+        for version, body in coldest:
+            self._pack(version, body)
 
     def _pack(self, version: Version, body: bytes) -> None:
         if len(body) >= MIN_PACKED_BYTES:
             version.sample = self._sample_for(version, body)
-            compressor = zstandard.ZstdCompressor(level=LEVEL, dict_data=_dictionary(version.sample))
+            compressor = self._compressor_for(version.sample)
             # The compressor's result keeps the allocation of its worst case, which a copy sheds.
             body = bytes(memoryview(compressor.compress(body)))
         version.packed = body
@@ -202,6 +213,10 @@ class Versions:
 
 def _dictionary(sample: bytes) -> zstandard.ZstdCompressionDict:
     return zstandard.ZstdCompressionDict(sample, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def _compressor(sample: bytes) -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=LEVEL, dict_data=_dictionary(sample))
 
 
 def _unpack(version: Version | FirstVersion) -> Document:
