@@ -429,3 +429,14 @@ def test_passes_that_never_make_an_object_ready_point_to_its_failure(ready, word
 
     [finding] = warnings(told(story, seconds=30))
     assert words in finding.advice
+
+
+def test_a_charts_own_secret_does_not_make_a_pile_of_its_history():
+    def story(sim):
+        yield
+        sim.create(make("Secret", "ns", "cart"), "helm")
+        for revision in range(1, 12):
+            yield 20
+            sim.create(make("Secret", "ns", f"sh.helm.release.v1.cart.v{revision}"), "helm")
+
+    assert told(story, seconds=225).findings == []

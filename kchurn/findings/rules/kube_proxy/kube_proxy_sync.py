@@ -201,7 +201,7 @@ def check_rule_count(evidence: Evidence, _: Cluster) -> Result | None:
         summary += f", and rewrites {figures['rules_per_sync']:,} of them {number(syncs)} times a minute"
         fix = fix._replace(prose=f"It syncs most often for {listing([str(key) for key in busiest])}. {fix.prose}")
     if saturated:
-        summary += "; syncs are saturated"
+        summary += ", which is as often as it can"
     return Result(
         cause="rules",
         subject=_ALL_SERVICES,

@@ -163,14 +163,13 @@ def _history_limit(evidence: Evidence, deployment: ObjectKey) -> int:
 
 
 def _is_helms_history(group: Creations) -> bool:
-    """Whether these are releases' revisions, and none has more than Helm keeps."""
+    """Whether most are releases' revisions, and none has more than Helm keeps. A chart may have a Secret of its own."""
     kept: Counter[tuple[str | None, str]] = Counter()
     for event in group.events:
         if release := fixes.helm_release_of(event.key):
             kept[event.key.namespace, release] += 1 if event.created else -1
-        elif event.created:
-            return False
-    return max(kept.values(), default=0) <= fixes.HELM_HISTORY + REVISIONS_IN_USE
+    are_revisions = 2 * kept.total() > sum(1 if event.created else -1 for event in group.events)
+    return are_revisions and max(kept.values()) <= fixes.HELM_HISTORY + REVISIONS_IN_USE
 
 
 def check_creator(evidence: Evidence, group: Creations) -> Result | None:
