@@ -3,9 +3,10 @@
 import pytest
 
 from kchurn.findings.releases import changes_something
-from kchurn.model.changes import Edit, Shape, Writer
+from kchurn.model.changes import Change, Edit, Shape, Writer
 from kchurn.model.requests import Client, Request
-from kchurn.state.evidence.object_history import StoredWrite
+from kchurn.model.resources import ObjectKey
+from kchurn.state.evidence.object_history import Histories
 from tests.support import objects
 from tests.support.objects import make, stamp
 from tests.support.simulation import Simulation
@@ -136,7 +137,9 @@ def variable(name):
 )
 def test_a_made_up_value_is_told_from_a_real_change(path, old, new, is_real):
     edit = Edit(path, "changed", f'"{old}"'.encode(), f'"{new}"'.encode())
-    assert changes_something(StoredWrite(1, 0, Shape("update", Writer()), 0, False, [edit])) == is_real
+    change = Change(0, ObjectKey("configmaps", "a", "c"), Shape("update", Writer(), paths=(path,)), 0, [edit])
+    [write] = Histories(1 << 20).add(change).stored_writes()
+    assert changes_something(write) == is_real
 
 
 def test_a_field_that_kubernetes_keeps_is_taken_from_the_other_side():

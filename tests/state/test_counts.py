@@ -1,11 +1,12 @@
 import random
+import tracemalloc
 from collections import Counter
 from typing import get_args
 
 import pytest
 
 from kchurn.model import events
-from kchurn.model.changes import Change, Scope, Shape, Writer
+from kchurn.model.changes import Change, Edit, Scope, Shape, Writer
 from kchurn.model.resources import ObjectKey, stem
 from kchurn.state.evidence import object_history
 from kchurn.views import phrases
@@ -108,6 +109,17 @@ def test_under_a_small_memory_limit_cold_things_go_and_totals_stay_exact():
     for part in (pipeline.tracker.versions.last, pipeline.evidence.history.by_key):
         assert 0 < part.held <= part.limit
     assert {"memory versions", "memory history", "memory rows"} <= snapshot.coverage.notices.keys()
+
+
+def test_a_stored_write_unpacks_its_values_only_when_they_are_read():
+    edit = Edit(("data", "text"), "changed", b'"%s"' % (b"a" * 2000), b'"%s"' % (b"b" * 2000))
+    shape = Shape("update", Writer(), paths=(edit.path,))
+    history = object_history.Histories(1 << 20).add(Change(1, ObjectKey("configmaps", "a", "c"), shape, 0, [edit]))
+    tracemalloc.start()
+    [write] = history.stored_writes()
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held_bytes < 2000 and write.edits == [edit]
 
 
 def updates_kept_for_waves(updates_by_writer):

@@ -10,6 +10,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from typing import get_args
 
@@ -47,16 +48,22 @@ EMPTY_TIMELINE_UPDATES = 7  # a timeline itself takes as much memory as this man
 TIMELINE_SECONDS = 4 * 3600
 
 
-class StoredWrite(Struct, frozen=True, gc=False):
-    """One write, unpacked. Its serial number orders it among all others."""
+class StoredWrite(Struct, frozen=True, dict=True):
+    """One write, read from its record. Its serial number orders it among all others."""
 
     serial: int
     time: float
     shape: Shape
     size_bytes: int
     late: bool
-    edits: list[Edit]
-    number: int = 0  # among its object's writes, from 1
+    number: int  # among its object's writes, from 1
+    record: bytes
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        """Unpacked only if they are asked for. Tracing a round holds many thousands of writes, and reads few."""
+        parts = iter(self.record[_RECORD_HEAD.size :].split(_SEPARATOR))
+        return [Edit(path, _OPS[next(parts)], next(parts), next(parts)) for path in self.shape.paths]
 
 
 class ShapeHistory(Struct, gc=False):
@@ -100,11 +107,7 @@ class ObjectHistory(Struct, gc=False, eq=False):
 
 def _unpack(shape: Shape, record: bytes) -> StoredWrite:
     time, serial, number, size_bytes, late = _RECORD_HEAD.unpack_from(record)
-    if not shape.paths:
-        return StoredWrite(serial, time, shape, size_bytes, late, [], number)
-    parts = iter(record[_RECORD_HEAD.size :].split(_SEPARATOR))
-    edits = [Edit(path, _OPS[next(parts)], next(parts), next(parts)) for path in shape.paths]
-    return StoredWrite(serial, time, shape, size_bytes, late, edits, number)
+    return StoredWrite(serial, time, shape, size_bytes, late, number, record)
 
 
 def _pack(change: Change, serial: int, number: int) -> bytes:
