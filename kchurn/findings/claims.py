@@ -72,7 +72,9 @@ def writes_of(filed: Filed) -> Writes:
 def _requests_of(filed: Filed) -> list[Requests]:
     rule, result = filed
     objects = result.written_objects[:MAX_LISTED_OBJECTS] if rule.pattern.about in _UNSEEN_BY_WATCHES else ()
-    return [Requests(key, client) for key in objects for client in result.writers or [""]]
+    is_everybodys = not result.writers or rule.pattern.about == "server"
+    clients = [*result.writers, ""] if is_everybodys else result.writers
+    return [Requests(key, client) for key in objects for client in clients]
 
 
 class Claims:

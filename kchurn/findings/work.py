@@ -184,16 +184,16 @@ def _passes(fields: FieldChanges) -> bool:
     for path, changes in fields.items():
         if path[0] != "status" or len(changes) < REPEATS:
             continue
-        stages = _stages(path, {stored for change in changes for stored in (change.old, change.new)})
-        if not stages:
+        under_way = stages(path, {stored for change in changes for stored in (change.old, change.new)})
+        if not under_way:
             continue
-        rests = [seconds for stored, seconds in hold_seconds(changes).items() if stored not in stages]
+        rests = [seconds for stored, seconds in hold_seconds(changes).items() if stored not in under_way]
         if max(rests, default=0) >= REST_SECONDS:
             return True
     return False
 
 
-def _stages(path: Path, states: set[bytes]) -> set[bytes]:
+def stages(path: Path, states: set[bytes]) -> set[bytes]:
     """Those of a field's values that mean "under way"."""
     if any(_RESTING.fullmatch(values.text(state)) for state in states):
         return {state for state in states if is_stage(state) or state == b'"Running"'}

@@ -130,8 +130,13 @@ def test_many_fields_go_by_their_parent():
 def test_the_demo_has_each_cause_once_and_in_few_words():
     findings = read_files(demo=True).findings
     patterns = {one.id: one.pattern for one in findings}
-    facets = {(patterns[one.cause], one.pattern) for one in findings if one.cause != one.id}
-    assert facets == {("wave", "no-change"), ("kube-proxy-sync", "heartbeat"), ("expensive-reads", "read-loop")}
+    shared = {(patterns[one.cause], one.pattern) for one in findings if one.cause != one.id}
+    assert shared == {
+        ("wave", "no-change"),
+        ("kube-proxy-sync", "heartbeat"),
+        ("expensive-reads", "read-loop"),
+        ("etcd-filling", "unwatched-writes"),
+    }
     assert max(len(one.summary) for one in findings) <= 200
 
 

@@ -319,3 +319,27 @@ def test_the_revisions_that_kubernetes_counts_for_a_pile_belong_to_its_cause():
             sim.patch(web, {"metadata": {"annotations": {"revision": str(number)}}}, CONTROLLERS, "status")
 
     assert [one.pattern for one in leads(told(story, seconds=90))] == ["runaway"]
+
+
+@pytest.mark.parametrize("applies", [True, False])
+def test_applies_under_one_name_that_remove_each_others_fields_need_a_name_each(applies):
+    def story(sim):
+        sim.appliers = {"labeller"} if applies else set()
+        role = sim.create(make("Role", "ns", "reader"))
+        for labels in itertools.cycle([{"managed": "true", "hash": None}, {"managed": None, "hash": "a1"}]):
+            yield 0.6
+            sim.patch(role, {"metadata": {"labels": labels}}, "labeller")
+
+    [finding] = warnings(told(story, seconds=30))
+    assert ("a field manager of its own" in finding.advice) == applies
+
+
+def test_a_pass_that_is_running_again_at_once_is_not_taken_for_two_sources():
+    def story(sim):
+        widget = custom(sim, "Widget")
+        for reason, seconds in itertools.cycle([("Running", 0.3), ("Successful", 8)]):
+            yield seconds
+            set_status(sim, widget, "ansible-operator", reason=reason)
+
+    [finding] = warnings(told(story, seconds=120))
+    assert "each pass starts the next" in finding.summary and "watchDependentResources" in finding.advice

@@ -54,6 +54,7 @@ def test_a_child_whose_owner_is_in_another_namespace_goes_for_that_reason():
 def test_where_the_owner_exists_or_may_the_first_place_to_look_is_its_controller(story):
     [finding] = warnings(told(story, seconds=40))
     assert "owner" not in finding.summary and "log of store-operator" in finding.advice
+    assert "as soon as it is made" in finding.advice
 
 
 def upgrades(release_of_the_secret):

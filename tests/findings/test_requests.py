@@ -54,6 +54,26 @@ def test_heavy_writing_to_what_is_not_watched_shows():
     assert finding.pattern == "unwatched-writes" and "--secrets metadata" in finding.advice
 
 
+@pytest.mark.parametrize(
+    ("resource", "creates", "deletes", "is_told"),
+    [
+        ("secrets", (8, 8, 8), 0, True),
+        ("secrets", (8, 8, 8), 7, False),
+        ("secrets", (0, 0, 24), 0, False),
+        ("widgets.example.io", (8, 8, 8), 0, False),
+    ],
+)
+def test_secrets_that_pile_up_slowly_show_though_they_are_not_watched(resource, creates, deletes, is_told):
+    sim = Simulation(healthy=False)
+    sample(sim, {}, resource=resource)
+    sim.begin()
+    for scrapes in range(1, 4):
+        sim.wait(30)
+        requests = {("create", 201): sum(creates[:scrapes]), ("delete", 200): deletes * scrapes}
+        sample(sim, requests, stored=sum(requests.values()), resource=resource)
+    assert ["24 more" in one.summary for one in sim.report().findings] == [True] * is_told
+
+
 def test_counters_are_never_subtracted_across_processes_or_a_reset():
     sim = Simulation(healthy=False)
     sample(sim, {("get", 200): 1000})

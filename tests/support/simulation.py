@@ -47,6 +47,7 @@ class Simulation:
             self.feed(events.WatchChanged(self.now, resource, None, "watching", "full"))
         self.feed(events.ProxyFound(self.now, proxy or events.KubeProxy(nodes=40, basis="kube-proxy was not found")))
         self._kinds = set()
+        self.appliers = set()  # the managers that use server-side apply
         if healthy:
             self._add_heartbeats()
 
@@ -128,7 +129,7 @@ class Simulation:
         managed = [
             {
                 "manager": name,
-                "operation": "Update",
+                "operation": "Apply" if name in self.appliers else "Update",
                 "subresource": part,
                 "time": self._times[key][name, part],
                 "fieldsV1": fields,

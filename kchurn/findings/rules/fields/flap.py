@@ -36,7 +36,8 @@ _PROBE = _Explanation(
 _RESTLESS_PASS = _Explanation(
     "each pass starts the next, with no rest",
     "Each pass resets this field and sets it again, and each of those writes can wake the controller, or another "
-    "that wakes it in turn. It should write its status once, at the end of a pass.",
+    "that wakes it in turn. So can any object that each pass changes, such as a Secret. It should write its status "
+    "once, at the end of a pass.",
 )
 _NEVER_READY = _Explanation(
     "each pass starts the next, and none makes it ready",
@@ -53,6 +54,11 @@ _ROLLED_BACK = _Explanation(
     "See whether the pods of one version never get ready: if so, correct that version where it is declared, or "
     "suspend what keeps trying it. If both work, two sources each want their own, such as two pipelines or two "
     "installations of the writer: keep one.",
+)
+_APPLIES_DIFFER = _Explanation(
+    "its applies do not all have the same fields",
+    "A server-side apply removes what its field manager set before and now leaves out. Two parts of the program, or "
+    "two installations, probably share that name: give each a field manager of its own, or apply all in one.",
 )
 _COMES_AND_GOES = _Explanation(
     "it may be passing on a state that comes and goes",
@@ -169,6 +175,14 @@ def _comes_and_goes(group: FieldGroup, paths: list[Path]) -> bool:
     return any(change.op == "removed" and change.write.serial not in adding for change in changes)
 
 
+def _applies_differ(group: FieldGroup, paths: list[Path]) -> bool:
+    """Whether server-side applies take a field away and give it back, too soon for its source to have changed."""
+    changes = group.fields[paths[0]]
+    are_applies = all(change.writer.operation == "Apply" for change in changes if change.writer.manager)
+    is_removed = any(change.op == "removed" for change in changes)
+    return are_applies and is_removed and min(hold_seconds(changes).values()) < REST_SECONDS
+
+
 def _explanation(group: FieldGroup, paths: list[Path]) -> _Explanation:
     path = paths[0]
     changes = group.fields[path]
@@ -177,7 +191,7 @@ def _explanation(group: FieldGroup, paths: list[Path]) -> _Explanation:
         return _Explanation("", fix.prose)
     if group.key.resource == PODS and path[0] == "status":
         return _PROBE
-    if path[0] == "status" and any(work.is_stage(change.new) for one in paths for change in group.fields[one]):
+    if path[0] == "status" and any(work.stages(one, {change.new for change in group.fields[one]}) for one in paths):
         if _stays_unready(group):
             return _NEVER_READY
         return _RESTLESS_PASS._replace(advice=f"{_RESTLESS_PASS.advice} {fixes.advice_for('own events', writers)}")
@@ -185,6 +199,8 @@ def _explanation(group: FieldGroup, paths: list[Path]) -> _Explanation:
         return _UNSTEADY
     if path[0] == "status" and any(values.tells_of_failure(values.text(change.new)) for change in changes):
         return _FAILING
+    if _applies_differ(group, paths):
+        return _APPLIES_DIFFER
     if any(values.text(change.new).lower() in ("true", "false") for change in changes) or _is_measurement(group, path):
         return _CHANGING_INPUT
     if distinct_values(changes) > 2 or (path[0] == "status" and not _keeps_time(group, path)):

@@ -7,7 +7,7 @@ from functools import partial
 
 from kchurn.findings import fixes, naming, rhythm
 from kchurn.findings.rule import Fix, Result
-from kchurn.findings.thresholds import BURST_SECONDS, REST_SECONDS
+from kchurn.findings.thresholds import BURST_SECONDS, REST_SECONDS, RESTLESS_SECONDS
 from kchurn.model.changes import Shape, Writer
 from kchurn.model.managers import is_built_in, is_shared
 from kchurn.model.resources import IP_ADDRESSES, PODS, ObjectKey
@@ -27,6 +27,11 @@ _ITS_CONTROLLER = (
     "that differs from what it wants: it must accept what a webhook or a default adds, and update where it can. "
     "{suspects}If it does not delete them, an audit log names what does, such as a GitOps tool that prunes all that "
     "has its label."
+)
+_UNWANTED = (
+    "Each goes as soon as it is made. Read the log of {creator}: one of its steps may create what another cleans up, "
+    "or takes for wrong. The two must agree. If it does not delete them, an audit log names what does, such as a "
+    "GitOps tool that prunes all that has its label."
 )
 _MAY_BE_PRUNED = (
     "They have the label {label} and no owner. If its value is the name of an Argo CD Application, Argo CD prunes "
@@ -84,13 +89,19 @@ def explained(evidence: Evidence, result: Result, owners: Sequence[ObjectKey], e
     return result
 
 
+def _lives_seconds(events: Sequence[LifeEvent]) -> list[float]:
+    """Of the latest to go, where their creation was seen."""
+    lives = []
+    for delete in _latest_deletes(events):
+        creates = [one.time for one in events if one.created and one.key == delete.key and one.time <= delete.time]
+        lives += [delete.time - time for time in creates[-1:]]
+    return lives
+
+
 def _go_while_waiting(events: Sequence[LifeEvent]) -> bool:
     """What goes at once has had no time to get ready."""
-    for delete in _latest_deletes(events):
-        creates = [one.time for one in events if one.created and one.key == delete.key and one.time < delete.time]
-        if not (delete.facts and delete.facts.is_waiting) or delete.time - max(creates, default=0) < REST_SECONDS:
-            return False
-    return True
+    were_waiting = all(event.facts and event.facts.is_waiting for event in _latest_deletes(events))
+    return were_waiting and all(seconds >= REST_SECONDS for seconds in _lives_seconds(events))
 
 
 def where_to_look(evidence: Evidence, events: Sequence[LifeEvent]) -> str:
@@ -100,6 +111,8 @@ def where_to_look(evidence: Evidence, events: Sequence[LifeEvent]) -> str:
     label = _label_to_prune_by(events)
     pruning = _MAY_BE_PRUNED.format(label=label, creator=creator) if label else ""
     suspects = fixes.mutators(evidence, events[-1].key.resource, events[-1].key.namespace)
+    if max(_lives_seconds(events), default=REST_SECONDS) < RESTLESS_SECONDS and not suspects:
+        return pruning + _UNWANTED.format(creator=creator)
     return pruning + _ITS_CONTROLLER.format(creator=creator, suspects=suspects)
 
 
