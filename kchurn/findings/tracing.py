@@ -145,8 +145,9 @@ class Tracer:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.relations = Relations(evidence)
-        self.writes = cache(self._writes)
-        self._of_pods = cache(self._writes_of_pods)
+        # A cache around one of its own methods would be a cycle, and keep these until the next full collection.
+        self._writes: dict[tuple[ObjectKey, Callable[[Shape], bool]], list[Write]] = {}
+        self._pods_writes: dict[tuple[ObjectKey, ...], list[Write]] = {}
         self._configuration = cache(self.relations.configuration)
         self._triggers: dict[int, Write | None] = {}
         self._reliable: dict[tuple[ObjectKey, Shape, ObjectKey], bool] = {}
@@ -191,18 +192,25 @@ class Tracer:
             return work.counts_pods(write.key.resource, write.shape.paths)
         return bool((write.stored.edits and _moves_backends(write)) or self.evidence.routing.mirrored(write.key))
 
-    def _writes(self, key: ObjectKey, wanted: Callable[[Shape], bool] = _any_write) -> list[Write]:
+    def writes(self, key: ObjectKey, wanted: Callable[[Shape], bool] = _any_write) -> list[Write]:
         """Oldest first."""
+        if (key, wanted) not in self._writes:
+            self._writes[key, wanted] = self._read_writes(key, wanted)
+        return self._writes[key, wanted]
+
+    def _read_writes(self, key: ObjectKey, wanted: Callable[[Shape], bool]) -> list[Write]:
         if wanted is not _any_write:
             return [write for write in self.writes(key) if wanted(write.shape)]
         history = self.evidence.history.get(key)
         stored = history.stored_writes() if history else ()
         return [Write(one.time, one.serial, key, one) for one in stored if not one.late]
 
-    def _writes_of_pods(self, *workloads: ObjectKey) -> list[Write]:
-        below = {key for workload in workloads for key in (workload, *self.relations.descendants(workload))}
-        writes = (write for key in below if key.resource == PODS for write in self.writes(key, _moves_a_pod))
-        return sorted(writes, key=attrgetter("time", "serial"))
+    def _of_pods(self, *workloads: ObjectKey) -> list[Write]:
+        if workloads not in self._pods_writes:
+            below = {key for workload in workloads for key in (workload, *self.relations.descendants(workload))}
+            writes = (write for key in below if key.resource == PODS for write in self.writes(key, _moves_a_pod))
+            self._pods_writes[workloads] = sorted(writes, key=attrgetter("time", "serial"))
+        return self._pods_writes[workloads]
 
     def _reasons(self, write: Write) -> Iterator[_Reasons]:
         key, shape = write.key, write.shape

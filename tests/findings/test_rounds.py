@@ -1,11 +1,13 @@
 """The round of a loop, its first mover, and what is folded under it."""
 
+import gc
 import itertools
 import string
 import uuid
 
 import pytest
 
+from kchurn.findings.tracing import Tracer
 from kchurn.model.settings import Allowance
 from kchurn.views.markdown_report import render as markdown
 from tests.support import stories
@@ -440,3 +442,16 @@ def test_a_charts_own_secret_does_not_make_a_pile_of_its_history():
             sim.create(make("Secret", "ns", f"sh.helm.release.v1.cart.v{revision}"), "helm")
 
     assert told(story, seconds=225).findings == []
+
+
+def test_the_writes_that_were_traced_are_freed_without_the_garbage_collector():
+    """The screen traces every second, and a full collection of a large heap is minutes away."""
+    sim = Simulation(healthy=False)
+    play(sim, [stories.stamps_its_status(sim)], 60)
+    gc.collect()
+    gc.disable()
+    try:
+        assert sim.report().findings
+        assert not [one for one in gc.get_objects() if isinstance(one, Tracer)]
+    finally:
+        gc.enable()
