@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from kchurn.model.findings import MAX_LISTED_OBJECTS, RANK, Finding, FindingCost
 from kchurn.model.identities import proved
 from kchurn.model.managers import is_built_in
 from kchurn.model.paths import spell
-from kchurn.model.resources import ObjectKey
+from kchurn.model.resources import ObjectKey, stem
 from kchurn.model.snapshot import instant
 from kchurn.state.evidence.evidence import Evidence
 from kchurn.state.identities.webhooks import Mutation
@@ -59,13 +59,10 @@ def cases_of(tracer: Tracer, standing: Causes, first_movers: FirstMovers) -> lis
     """Those with the same opening write have the same `cause`. Which of them leads it is not yet decided."""
     causes = {key: _with_enough_peers(results) for key, results in standing.items()}
     _drop_stand_ins(causes)
-    joined: Causes = {}
-    for key, results in causes.items():
-        if results:
-            joined.setdefault(_joins(key, results, joined), []).extend(results)
-    traced = first_movers.traced(tracer, joined)
+    traced = first_movers.traced(tracer, _joined(causes))
     cases = {key: _merged(tracer.evidence, key, traced) for key in traced.causes}
-    return [_under(case, cases[traced.leaders[key]]) if traced.follows(key) else case for key, case in cases.items()]
+    followers = {key: _under(cases[key], cases[traced.first_mover(key)]) for key in cases if traced.follows(key)}
+    return list((cases | followers).values())
 
 
 def _under(case: Case, leader: Case) -> Case:
@@ -104,23 +101,26 @@ def _drop_stand_ins(causes: Causes) -> None:
             causes[key] = []
 
 
-def _joins(key: CauseKey, results: list[Filed], others: Causes) -> CauseKey:
-    """Finds an existing finding to merge this one into: on the same objects, or by its writer on a common field."""
+def _joined(causes: Causes) -> Causes:
+    """Merges each into the first with which it has a mark in common."""
+    joined: Causes = {}
+    first_with: dict[Hashable, CauseKey] = {}
+    for key, results in causes.items():
+        if results:
+            marks = [(key.pattern, mark) for mark in _marks(results)]
+            first = next((first_with[mark] for mark in marks if mark in first_with), key)
+            first_with |= dict.fromkeys(marks, first)
+            joined.setdefault(first, []).extend(results)
+    return joined
+
+
+def _marks(results: Sequence[Filed]) -> Iterator[Hashable]:
+    """Its writers with each field, and with its objects. Numbered writers, such as one for each node, are alike."""
     rule, one = results[0]
-    if not rule.joins_by_field:
-        return key
-    for other_key, other_results in others.items():
-        other = other_results[0].result
-        if other_key.pattern != key.pattern or other.subject.resource != one.subject.resource:
-            continue
-        has_a_common_field = other.writers == one.writers and set(other.paths) & set(one.paths)
-        if has_a_common_field or _subjects(other_results) == _subjects(results):
-            return other_key
-    return key
-
-
-def _subjects(results: Sequence[Filed]) -> set[ObjectKey]:
-    return {result.subject for _, result in results[:MAX_LISTED_OBJECTS]}
+    if rule.joins_by_field:
+        writers = tuple(map(stem, one.writers))
+        yield from ((writers, one.subject.resource, path) for path in one.paths)
+        yield writers, frozenset(result.subject for _, result in results[:MAX_LISTED_OBJECTS])
 
 
 def _merged(evidence: Evidence, key: CauseKey, traced: Traced) -> Case:

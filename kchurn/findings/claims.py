@@ -8,9 +8,11 @@ from typing import NamedTuple
 from kchurn.findings import fixes
 from kchurn.findings.rule import Result
 from kchurn.findings.store import CauseKey, Filed
+from kchurn.findings.thresholds import MINOR_SHARE
 from kchurn.findings.tracing import DELETION, Link, Tracer, Write, is_kubernetes
 from kchurn.model.changes import Shape
 from kchurn.model.findings import MAX_LISTED_OBJECTS, RANK
+from kchurn.model.managers import is_built_in
 from kchurn.model.paths import Path, is_under
 from kchurn.model.resources import ENDPOINTS, EVENTS, PODS, SLICES, ObjectKey, all_of
 
@@ -99,10 +101,13 @@ class Claims:
 
     def sharer(self, key: CauseKey, results: Sequence[Filed]) -> Claim | None:
         """A cause that tells of the very same writes or requests, under another pattern."""
-        listed = results[:MAX_LISTED_OBJECTS]
-        claims = [claim for filed in listed for link in self._links(filed) for claim in self._on(link)]
-        claims += [claim for filed in listed for one in _requests_of(filed) for claim in self._by_requests[one]]
-        return _commonest([claim for claim in claims if claim.key.pattern != key.pattern])
+        claims = []
+        for filed in results[:MAX_LISTED_OBJECTS]:
+            stored = (claim for link in self._links(filed) for claim in self._on(link))
+            claims += [claim for claim in stored if _share_a_writer(filed.result, claim.filed.result)]
+            claims += [claim for requests in _requests_of(filed) for claim in self._by_requests[requests]]
+        others = [claim for claim in claims if claim.key.pattern != key.pattern]
+        return self._heaviest(results[0].result) or _commonest(others)
 
     def recorded_by(self, filed: Filed) -> Claim | None:
         """The loop of which ever new objects are only the record, one or two for each of its writes."""
@@ -122,7 +127,7 @@ class Claims:
     def _earliest(self, follower: CauseKey, chain: Sequence[Link]) -> Claim | None:
         for link in chain:
             if others := [claim for claim in self._on(link) if claim.key != follower]:
-                return max(others, key=_claim_to_lead)
+                return max(others, key=_telling)
         return None
 
     def _links(self, filed: Filed) -> Iterator[Link]:
@@ -141,12 +146,23 @@ class Claims:
                 yield link
 
     def _stored(self, objects: Sequence[ObjectKey]) -> Iterator[Link]:
-        """What is written to these objects. A whole resource stands for those of its objects that are claimed."""
-        if objects and objects[0] == all_of(resource := objects[0].resource):
-            objects = [key for key in self._by_object if key.resource == resource]
         for key in objects[:MAX_LISTED_OBJECTS]:
             history = self._tracer.evidence.history.get(key)
             yield from (Link(key, shape) for shape in (history.shapes if history else ()))
+
+    def _heaviest(self, result: Result) -> Claim | None:
+        """For a result about all the writes to a resource: the cause by its writers that stores a good part of them."""
+        if not (result.resource and result.writers) or all_of(result.resource) not in result.written_objects[:1]:
+            return None
+        written = (key for key in self._by_object if key.resource == result.resource)
+        nearby = {id(claim): claim for key in written for claim in self._by_object[key]}  # one may have many objects
+        own = [claim for claim in nearby.values() if _share_a_writer(result, claim.filed.result)]
+        stored_bytes: defaultdict[CauseKey, float] = defaultdict(float)
+        for claim in own:
+            stored_bytes[claim.key] += claim.filed.result.cost.bytes_per_minute or 0
+        heaviest = max(own, key=lambda claim: stored_bytes[claim.key], default=None)
+        is_enough = heaviest and stored_bytes[heaviest.key] >= MINOR_SHARE * (result.cost.growth_bytes_per_minute or 0)
+        return heaviest if is_enough else None
 
     def _subjects_of(self, records: Result) -> list[ObjectKey]:
         """What they are named after, what a Helm revision installs, or the Secrets that their owner names."""
@@ -160,6 +176,11 @@ class Claims:
         return [key for key in neighbours if record.name.startswith((f"{key.name}-", f"{key.name}."))]
 
 
+def _share_a_writer(one: Result, other: Result) -> bool:
+    """They do too if neither blames anybody but Kubernetes."""
+    return not set(one.writers).isdisjoint(other.writers) or all(map(is_built_in, (*one.writers, *other.writers)))
+
+
 def _commonest(claims: Sequence[Claim]) -> Claim | None:
     times = Counter(claim.key for claim in claims)
     return max(claims, key=lambda claim: times[claim.key], default=None)
@@ -170,6 +191,6 @@ def _keep_pace(loop: Result, records: Result) -> bool:
     return 0 < paces[1] <= PACE_FACTOR * paces[0]
 
 
-def _claim_to_lead(claim: Claim) -> tuple[bool, int]:
+def _telling(claim: Claim) -> tuple[bool, int]:
     rule, result = claim.filed
     return rule.pattern.about != "kube-proxy", RANK[result.severity]

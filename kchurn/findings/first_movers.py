@@ -43,6 +43,12 @@ class Traced:
         """Of those that seem to follow from each other, one does not."""
         return key in self.leaders and self.root(key) != key
 
+    def first_mover(self, key: CauseKey) -> CauseKey:
+        """What it follows from, through any that follow in turn."""
+        while self.follows(key):
+            key = self.leaders[key]
+        return key
+
     def root(self, key: CauseKey) -> CauseKey:
         """The same for all that have one cause. The links lead to it, or to a ring in which it is the first."""
         path: list[CauseKey] = []

@@ -173,7 +173,7 @@ class Rule(Generic[Subject]):
     # This asks for a look after other writes too.
     alerted_by: Callable[[Change], bool] | None = None
 
-    # Results on the same objects, or by one writer with a field in common, are one finding whatever their causes.
+    # One writer's results on the same objects, or with a field in common, are one finding whatever their causes.
     joins_by_field: bool = False
 
     # A result's cause may change as more becomes known, so a new one replaces any that cites the same objects.

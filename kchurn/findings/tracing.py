@@ -7,7 +7,7 @@ evidence, and needs no pattern.
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from operator import attrgetter
 from statistics import median
@@ -17,7 +17,7 @@ from kchurn.findings import rhythm, work
 from kchurn.findings.thresholds import AFTERMATH_SECONDS, FAST_SECONDS, REST_SECONDS
 from kchurn.model.changes import Shape
 from kchurn.model.managers import is_built_in
-from kchurn.model.paths import in_pod_template, leaf
+from kchurn.model.paths import Path, in_pod_template, is_under, leaf
 from kchurn.model.resources import (
     CONFIGMAPS,
     DAEMONSETS,
@@ -46,6 +46,13 @@ _MAX_STEPS_BACK = 12  # owners can form a cycle
 
 DELETION = ("metadata", "deletionTimestamp")
 _ROLL_OUT_SLOWLY = (DEPLOYMENTS, STATEFULSETS, DAEMONSETS)
+
+_LABELS = ("metadata", "labels")
+_PASSED_TO_SLICES: dict[str, list[Path]] = {
+    PODS: [_LABELS, ("status", "conditions"), ("status", "podIP"), ("status", "phase")],
+    SERVICES: [_LABELS, ("spec",)],
+    ENDPOINTS: [_LABELS, ("metadata", "annotations"), ("subsets",)],
+}
 
 MAX_RELATED = 2000  # objects in one answer, which bounds the work for one finding
 READ_BACKENDS = 20  # of a Service, to learn which workloads it selects
@@ -139,6 +146,33 @@ def is_kubernetes(write: Write | Link) -> bool:
     return is_built_in(writer.manager) and writer.subresource != "scale"
 
 
+def can_reach_a_slice(resource: str, shape: Shape) -> bool:
+    """Whether Kubernetes passes on such a write to a pod, a Service or an Endpoints. A pod's binding is none."""
+    if not shape.paths:
+        return resource != PODS
+    if resource not in _PASSED_TO_SLICES:
+        return True
+    is_passed_on = any(is_under(path, _PASSED_TO_SLICES[resource]) for path in shape.paths)
+    return is_passed_on and ("spec", "nodeName") not in shape.paths
+
+
+_REACH_A_SLICE = {resource: partial(can_reach_a_slice, resource) for resource in (SERVICES, ENDPOINTS)}
+
+
+def repeated_owner(evidence: Evidence, key: ObjectKey) -> ObjectKey | None:
+    """The Service or Endpoints whose writes are enough to explain most of a slice's, which Kubernetes makes."""
+    history = evidence.history.get(key)
+    if not history or not history.owner or key.resource != SLICES:
+        return None
+    owner = history.owner
+    repeats = sum(kept.count for shape, kept in history.shapes.items() if is_kubernetes(Link(key, shape)))
+    if owner.resource != ENDPOINTS or evidence.watches.watching(ENDPOINTS, owner.namespace):
+        original = evidence.history.get(owner)
+        shapes = original.shapes.items() if original else ()
+        repeats = min(repeats, sum(kept.count for shape, kept in shapes if can_reach_a_slice(owner.resource, shape)))
+    return owner if 2 * repeats > history.writes else None
+
+
 class Tracer:
     """One moment's view. It remembers each answer, since many findings ask about the same writes."""
 
@@ -169,18 +203,6 @@ class Tracer:
         """Before this time, what an object's owner asked for may be forgotten."""
         owner = self.relations.parent(key)
         return _horizon(self.writes(owner, asks_for_something)) if owner else 0
-
-    def repeated_owner(self, key: ObjectKey) -> ObjectKey | None:
-        """The owner whose writes Kubernetes passes on to this object, if those are most of its own."""
-        owner = next(iter(self.evidence.owner_chain(key)[1:]), None)
-        if not owner:
-            return None
-        writes = self.writes(key)
-        repeats = list(filter(is_kubernetes, writes))
-        if self.evidence.watches.watching(owner.resource, owner.namespace):
-            reasons = _Reasons(self.writes(owner, _is_not_status), REST_SECONDS)
-            repeats = [write for write in repeats if self._trigger_among(reasons, write)]
-        return owner if 2 * len(repeats) > len(writes) else None
 
     def only_reports(self, write: Write) -> bool:
         """Whether Kubernetes passes on another write here, even if that one was not seen."""
@@ -232,7 +254,7 @@ class Tracer:
 
     def _reasons_for_routing(self, write: Write, owner: ObjectKey | None) -> Iterator[_Reasons]:
         if owner:
-            yield _Reasons(self.writes(owner, _is_not_status), REST_SECONDS)
+            yield _Reasons(self.writes(owner, _REACH_A_SLICE.get(owner.resource, _is_not_status)), REST_SECONDS)
         if _moves_backends(write):
             yield _Reasons(self._of_pods(*self.relations.selected(write.key)), REST_SECONDS)
 

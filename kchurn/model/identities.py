@@ -45,8 +45,8 @@ class Identity(Struct, frozen=True):
 
     @property
     def programs(self) -> set[str]:
-        """Its images' names, less their registries and versions."""
-        return {program_in(image) for image in self.images}
+        """Its images, less their registries and versions."""
+        return {repository_of(image) for image in self.images}
 
     @property
     def first_pod(self) -> ObjectKey | None:
@@ -115,8 +115,9 @@ def either(names: Iterable[str]) -> str:
     return " or ".join(names)
 
 
-def program_in(image: str) -> str:
-    return re.split("[:@]", image.rpartition("/")[2])[0]
+def repository_of(image: str) -> str:
+    """`team/app`, of `registry.example:5000/team/app:1.2`."""
+    return re.split("[:@]", re.sub(r"^[^/]*[.:][^/]*/", "", image))[0]
 
 
 def twins(identities: Sequence[Identity]) -> Sequence[Identity]:

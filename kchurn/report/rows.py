@@ -15,7 +15,7 @@ from kchurn.engine.pipeline import Pipeline
 from kchurn.findings.causes import Case
 from kchurn.findings.field_changes import FieldChange, changes_by_field, most_changed_first
 from kchurn.findings.rules.kube_proxy.estimate import ProxyEstimate
-from kchurn.findings.tracing import Tracer
+from kchurn.findings.tracing import repeated_owner
 from kchurn.findings.work import activity_of
 from kchurn.kube.documents import Document, ManagedFieldsEntry
 from kchurn.model import snapshot
@@ -59,7 +59,6 @@ class RowBuilder:
         self._ranking = ranking
         self._findings = findings
         self._kube_proxy = ProxyEstimate(self._evidence)
-        self._tracer = Tracer(self._evidence)
         self._fan_out = cache(self._evidence.fan_out)
 
     def row(self, ranked: Ranked, *, changes: int) -> snapshot.Row:
@@ -122,7 +121,7 @@ class RowBuilder:
 
     def _follows(self, key: ObjectKey, citing: Sequence[Case]) -> str | None:
         if key.resource in ROUTING:
-            owner = self._tracer.repeated_owner(key)
+            owner = repeated_owner(self._evidence, key)
             if owner and owner.resource == ENDPOINTS:
                 return f"mirrors {owner}"
             if pods := self._evidence.routing.followed_pods(key):

@@ -268,7 +268,7 @@ def test_a_pod_template_that_flips_is_explained_by_how_it_does(images, periods, 
     assert advice in finding.advice and "nothing is wrong" not in finding.advice
 
 
-@pytest.mark.parametrize("ready", ["False", "True"])
+@pytest.mark.parametrize("ready", ["False", "True", "until it is told to go"])
 def test_objects_that_go_while_they_wait_are_said_to(ready):
     def story(sim):
         while True:
@@ -276,6 +276,8 @@ def test_objects_that_go_while_they_wait_are_said_to(ready):
             request = custom(sim, "Request", "identity", "driver")
             set_status(sim, request, "issuer", conditions=[{"type": "Ready", "status": ready}])
             yield 20
+            if ready == "until it is told to go":
+                sim.patch(request, {"metadata": {"deletionTimestamp": stamp(sim.now)}}, "driver")
             sim.delete(request)
 
     [finding] = warnings(told(story, seconds=150))
@@ -343,3 +345,28 @@ def test_a_pass_that_is_running_again_at_once_is_not_taken_for_two_sources():
 
     [finding] = warnings(told(story, seconds=120))
     assert "each pass starts the next" in finding.summary and "watchDependentResources" in finding.advice
+
+
+def test_a_flag_that_is_appended_to_a_pod_template_again_and_again_is_no_release():
+    def story(sim):
+        web = Workload(sim, "StatefulSet")
+        for times in itertools.count(1):
+            yield 10
+            yield from web.stamp("first", "operator", spec=pod_spec(args=["--enable-tracing"] * times))
+
+    [finding] = warnings(told(story, seconds=300))
+    assert (finding.pattern, finding.evidence["bytes_per_write"]) == ("growth", pytest.approx(19, abs=2))
+
+
+def test_a_request_that_comes_and_goes_is_not_blamed_for_what_grows_beside_it():
+    def story(sim):
+        widget = custom(sim, "Widget")
+        for times in itertools.count(1):
+            yield 5
+            sim.patch(widget, {"spec": {"next": suffix(sim, 40)}}, "requester")
+            yield 1
+            history = {"annotations": {"history": "ran, and all was well;" * times}}
+            sim.patch(widget, {"metadata": history, "spec": {"next": None}}, "operator")
+
+    [growth] = [one for one in told(story, seconds=200).findings if one.pattern == "growth"]
+    assert (growth.writers, growth.fields) == (["operator"], ["metadata.annotations.history"])

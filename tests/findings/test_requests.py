@@ -60,6 +60,7 @@ def test_heavy_writing_to_what_is_not_watched_shows():
         ("secrets", (8, 8, 8), 0, True),
         ("secrets", (8, 8, 8), 7, False),
         ("secrets", (0, 0, 24), 0, False),
+        ("secrets", (23, 1, 0, 0, 0), 0, False),
         ("widgets.example.io", (8, 8, 8), 0, False),
     ],
 )
@@ -67,7 +68,7 @@ def test_secrets_that_pile_up_slowly_show_though_they_are_not_watched(resource, 
     sim = Simulation(healthy=False)
     sample(sim, {}, resource=resource)
     sim.begin()
-    for scrapes in range(1, 4):
+    for scrapes in range(1, len(creates) + 1):
         sim.wait(30)
         requests = {("create", 201): sum(creates[:scrapes]), ("delete", 200): deletes * scrapes}
         sample(sim, requests, stored=sum(requests.values()), resource=resource)

@@ -76,7 +76,7 @@ def read_life_facts(resource: str, document: Document) -> LifeFacts:
         node=str(spec.get("nodeName") or ""),
         is_machine=resource == NODES or any(name in status for name in _MACHINE_FIELDS),
         finished=is_finished(status),
-        is_waiting=_is_waiting(resource, status),
+        is_waiting=_is_waiting(status, is_going=bool(document.text("deletionTimestamp"))),
         expires=b'"ttlSecondsAfterFinished"' in bytes(document.sections.get("spec", b"")),
         conditions=() if resource == PODS else conditions,
         reason=str(next(iter(disruptions), None) or status.get("reason") or ""),
@@ -96,9 +96,9 @@ def is_finished(status: dict[str, Any]) -> bool:
     return has_ended or any(status.get(name) for name in _END_TIMES)
 
 
-def _is_waiting(resource: str, status: dict[str, Any]) -> bool:
-    """Any pod stops being ready as it goes, so only its phase can tell."""
-    conditions = () if resource == PODS else maps(status.get("conditions"))
+def _is_waiting(status: dict[str, Any], *, is_going: bool) -> bool:
+    """What has been told to go may have stopped being ready for that reason, so only its phase can tell."""
+    conditions = () if is_going else maps(status.get("conditions"))
     is_unready = any(one.get("type") == "Ready" and one.get("status") != "True" for one in conditions)
     return is_unready or "Pending" in (status.get("phase"), status.get("state"))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kchurn.model import managers
 from kchurn.model.events import Grant, Workload
-from kchurn.model.identities import Identity, account_user, program_in
+from kchurn.model.identities import Identity, account_user, repository_of
 from kchurn.model.resources import (
     CONFIGMAPS,
     DAEMONSETS,
@@ -252,7 +252,8 @@ def _strings(tree: object) -> Iterator[str]:
 def _clues(manager: str, user: str, workload: Workload, mentions: _Mentions) -> Iterator[_Clue]:
     if _names_pod(mentions.pod, workload):
         yield _Clue(HOLDS_IT, "the object names its pod")
-    names = [workload.key.name, user.rpartition(":")[2], *map(program_in, workload.images), *workload.programs]
+    images = (repository_of(image).rpartition("/")[2] for image in workload.images)
+    names = [workload.key.name, user.rpartition(":")[2], *images, *workload.programs]
     if managers.is_shared(manager):
         if manager in names:
             yield _Clue(RUNS_SUCH_A_PROGRAM, f"it runs a program called {manager}")

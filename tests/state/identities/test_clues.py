@@ -146,7 +146,7 @@ def test_a_built_in_controller_is_named_by_the_field_that_it_writes(kind, patch,
     ("images", "is_named"),
     [
         (("a.test/gateway:1", "b.test/gateway:2"), True),
-        (("a.test/gateway:1", "a.test/backup:1"), False),
+        (("a.test/gateway/controller:1", "a.test/backup/controller:1"), False),
         (("a.test/gateway:1", "a.test/gateway:1", "a.test/backup:1"), False),
     ],
 )

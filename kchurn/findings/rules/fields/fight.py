@@ -207,10 +207,11 @@ def _result(evidence: Evidence, group: FieldGroup, contested: dict[Path, list[Un
     only_restore = not any(side.name for side in removers) and all(side.name or side in removers for side in sides)
     if not (has_unrecorded_side and only_restore):
         return result
+    removed = [path for path in paths if any(change.op == "removed" for change in group.fields[path])]
     return replace(
         result,
         actors=None,
-        summary=f"An unrecorded writer keeps removing {naming.fields(paths)} from ",
+        summary=f"An unrecorded writer keeps removing {naming.fields(removed)} from ",
         summary_end=f"{result.summary_end}, and {naming.who_does(names, 'puts')} it back",
     )
 

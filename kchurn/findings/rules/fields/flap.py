@@ -178,7 +178,7 @@ def _comes_and_goes(group: FieldGroup, paths: list[Path]) -> bool:
 def _applies_differ(group: FieldGroup, paths: list[Path]) -> bool:
     """Whether server-side applies take a field away and give it back, too soon for its source to have changed."""
     changes = group.fields[paths[0]]
-    are_applies = all(change.writer.operation == "Apply" for change in changes if change.writer.manager)
+    are_applies = {change.writer.operation for change in changes if change.writer.manager} == {"Apply"}
     is_removed = any(change.op == "removed" for change in changes)
     return are_applies and is_removed and min(hold_seconds(changes).values()) < REST_SECONDS
 

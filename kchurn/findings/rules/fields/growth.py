@@ -5,16 +5,18 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from kchurn.findings import cost, naming, rhythm
+from kchurn.changes.excerpt import Excerpt, read
+from kchurn.findings import cost, naming, rhythm, values
 from kchurn.findings.field_groups import ObjectWrites
 from kchurn.findings.rule import Pattern, Result, Rule, Rules
 from kchurn.findings.thresholds import COMMON_REPEATS, RARE_SHARE
 from kchurn.findings.trend import keeps_growing
 from kchurn.kube.documents import Document
+from kchurn.model.changes import Edit
 from kchurn.model.findings import Needs, Progress
 from kchurn.model.paths import Path, in_pod_template, is_under
 from kchurn.model.resources import CONFIGMAPS, SECRETS
-from kchurn.model.wording import duration, every, size
+from kchurn.model.wording import common_prefix, duration, every, size
 from kchurn.state.evidence.evidence import Evidence
 from kchurn.state.evidence.object_history import StoredWrite
 
@@ -50,18 +52,22 @@ class _Limit(NamedTuple):
 
 
 def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
-    """Other writes may come in between, such as a status that answers each change of the spec."""
-    writes = [write for write in subject.writes if write.edits and write.size_bytes]
-    additions = Counter(write.edits[0].path[0] for write in writes if _adds(write))  # by section
-    parts = [writes]
-    for section, times in additions.items():
-        if times >= COMMON_REPEATS:
-            parts.append([write for write in writes if write.edits[0].path[0] == section])
-    return next(filter(None, (_growth(evidence, subject, part[-_RECENT_WRITES:]) for part in parts)), None)
+    """It measures the section that has gained most, since other writes come in between, such as its status."""
+    writes = [write for write in subject.writes if write.shape.paths and write.size_bytes]
+    sizes = [write.size_bytes for write in writes]
+    if len(sizes) <= COMMON_REPEATS or sizes[-1] - min(sizes) < COMMON_REPEATS * LEAST_STEP_BYTES:
+        return None
+    gains: Counter[Path] = Counter()
+    for edit in (edit for write in writes for edit in write.edits):
+        gains[edit.path[:1]] += _value_bytes(edit.new) - _value_bytes(edit.old)
+    [(section, _)] = gains.most_common(1)
+    own = [write for write in writes if any(path[:1] == section for path in write.shape.paths)]
+    return _growth(evidence, subject, own[-_RECENT_WRITES:])
 
 
-def _adds(write: StoredWrite) -> bool:
-    return sum(len(edit.new) - len(edit.old) for edit in write.edits) > NOISE_BYTES
+def _value_bytes(stored: bytes) -> int:
+    found = read(stored)
+    return found.size_bytes if isinstance(found, Excerpt) else len(stored)
 
 
 def _growth(evidence: Evidence, subject: ObjectWrites, writes: Sequence[StoredWrite]) -> Result | None:
@@ -122,8 +128,18 @@ def _growth(evidence: Evidence, subject: ObjectWrites, writes: Sequence[StoredWr
 
 def _are_releases(path: Path, growing: Sequence[StoredWrite]) -> bool:
     """Each adds something else to a pod template. A loop adds the same again."""
-    additions = {tuple(edit.new for edit in write.edits if is_under(edit.path, [path])) for write in growing}
-    return in_pod_template(path) and 2 * len(additions) > len(growing)
+    if not in_pod_template(path):
+        return False
+    additions = {tuple(_added(edit) for edit in write.edits if is_under(edit.path, [path])) for write in growing}
+    return 2 * len(additions) > len(growing)
+
+
+def _added(edit: Edit) -> str:
+    """What is new in a value that was appended to. Of a long one, too little is kept to tell."""
+    if isinstance(read(edit.new), Excerpt):
+        return ""
+    old, new = values.text(edit.old), values.text(edit.new)
+    return new[common_prefix(old, new) :]
 
 
 def _progress(subject: ObjectWrites, left_seconds: float) -> Progress:

@@ -5,15 +5,16 @@ docs/reference/patterns.md has the measurements behind each figure.
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from kchurn.findings.naming import known_writers
 from kchurn.findings.thresholds import MANY_EVENTS, MINOR_SHARE, NEAR_SHARE, REPEATS
-from kchurn.findings.tracing import Tracer
+from kchurn.findings.tracing import can_reach_a_slice, repeated_owner
 from kchurn.kube.release_numbers import parse_release
 from kchurn.model.changes import Writer
 from kchurn.model.findings import FindingCost
+from kchurn.model.managers import is_built_in
 from kchurn.model.paths import Path
 from kchurn.model.resources import SERVICES, SLICES, ObjectKey
 from kchurn.model.wording import count
@@ -35,8 +36,6 @@ QUICKEST_SYNC_SECONDS = 0.05  # the shortest sync, which limits the rate where n
 _READ_OBJECTS = 50
 _LEADING_OBJECTS = 20  # of the origins, which are cited before their workloads and Services
 _USUAL_ITEMS = 10
-
-_ROUTES_A_POD = {("status", "conditions"), ("status", "podIP"), ("status", "phase"), ("metadata", "labels")}
 
 T = TypeVar("T")
 
@@ -205,7 +204,7 @@ class RootCause(NamedTuple):
 
     origins: list[ObjectKey]  # pods, the slice's owner, or the slice itself
     workloads: list[ObjectKey]  # of those pods
-    followers: list[ObjectKey]  # the Service and its slices
+    followers: list[ObjectKey]  # the Service and its slices, the latest first
     writers: list[Writer]
     paths: list[Path]
 
@@ -228,35 +227,30 @@ def is_selected(evidence: Evidence, changes: Sequence[RoutingChange]) -> bool:
 def root_cause(evidence: Evidence, changes: Sequence[RoutingChange]) -> RootCause:
     origins: dict[ObjectKey, None] = {}
     pods: dict[ObjectKey, None] = {}
-    repeated_owner = cache(Tracer(evidence).repeated_owner)
+    owner_of = cache(partial(repeated_owner, evidence))
     for change in reversed(changes):
         if change.pods:
             origins |= dict.fromkeys(change.pods)
             pods |= dict.fromkeys(change.pods)
         else:
-            origins[repeated_owner(change.key) or change.key] = None
+            origins[owner_of(change.key) or change.key] = None
     writers: Counter[Writer] = Counter()
     paths: Counter[Path] = Counter()
     for history in filter(None, map(evidence.history.get, list(origins)[:_READ_OBJECTS])):
         for shape, kept in history.shapes.items():
-            if history.key in pods and not _routes_a_pod(shape.paths):
+            if not can_reach_a_slice(history.key.resource, shape):
                 continue
-            if shape.action == "update" and shape.writer.name:
+            if shape.writer.name and (shape.action == "update" or not is_built_in(shape.writer.manager)):
                 writers[shape.writer] += kept.count
             paths.update(dict.fromkeys(shape.paths, kept.count))
     tops = dict.fromkeys(evidence.owner_chain(pod)[-1] for pod in list(pods)[:_READ_OBJECTS])
     return RootCause(
         origins=list(origins),
         workloads=[top for top in tops if top not in pods],
-        followers=list(dict.fromkeys(key for change in changes for key in (change.service, change.key))),
+        followers=list(dict.fromkeys(key for change in reversed(changes) for key in (change.service, change.key))),
         writers=known_writers(_usual(writers)),
         paths=_usual(paths),
     )
-
-
-def _routes_a_pod(paths: Sequence[Path]) -> bool:
-    """A binding sets a condition too, but not one that routing follows."""
-    return ("spec", "nodeName") not in paths and any(path[:2] in _ROUTES_A_POD for path in paths)
 
 
 def _usual(counts: Counter[T]) -> list[T]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from itertools import takewhile
 
+from kchurn.findings.rhythm import MISSED_SCRAPE_SECONDS
 from kchurn.findings.rule import Pattern, Result, Rule, Rules
 from kchurn.findings.thresholds import MANY_EVENTS, SURE_REPEATS
 from kchurn.findings.traffic import WASTED_PER_SECOND, WRITES, ResourceTraffic, resource_result
@@ -31,11 +32,12 @@ def check(evidence: Evidence, traffic: ResourceTraffic) -> Result | None:
         summary = f"The count of {resource}, which kchurn is not watching, only rises: {more}"
     advice = f"Run kchurn with `{flag_to_watch(resource)}` to see which objects, and who writes them."
     result = resource_result(evidence, resource, span, progress="unclear", per_second=rate, summary=summary, advice="")
-    return replace(result, advice=advice, written=[all_of(resource)])
+    result = replace(result, advice=advice, written=[all_of(resource)])
+    return result if span is traffic.interval else result.may_be_finite(result.last + MISSED_SCRAPE_SECONDS)
 
 
 def _rise(evidence: Evidence, resource: str) -> Interval | None:
-    """The latest scrapes, if Secrets piled up in each. Nobody chose to leave those out, so any rate is told."""
+    """The latest scrapes, if Secrets piled up in each. Nobody chose to leave those out, so a slow pile is told too."""
     started = evidence.started
     if resource != SECRETS or started.namespaces or started.selector or started.target:
         return None
