@@ -107,7 +107,7 @@ class FieldGroup:
 
 @dataclass(frozen=True)
 class ObjectWrites:
-    """One object's stored writes, oldest first, less those whose time says little."""
+    """One object's stored writes in its latest life, oldest first, less those whose time says little."""
 
     history: ObjectHistory
     writes: Sequence[StoredWrite]
@@ -131,11 +131,11 @@ class UnexplainedWrites(ObjectWrites):
 
 def read_object(evidence: Evidence, history: ObjectHistory) -> ObjectWrites:
     writes = [write for write in history.stored_writes() if not write.late]
-    if not history.held_paths:  # as in a log without bodies
-        return ObjectWrites(history, writes, ())
-    # What happens once in each life of a name is no repeat, so fields are read only from its last creation.
+    # What happens once in each life of a name is no repeat, so writes are read only from its last creation.
     created = max((place for place, write in enumerate(writes) if write.shape.action == "create"), default=0)
-    return ObjectWrites(history, writes, _groups(evidence, history, writes[created:]))
+    writes = writes[created:]
+    groups = _groups(evidence, history, writes) if history.held_paths else ()  # a log without bodies has no fields
+    return ObjectWrites(history, writes, groups)
 
 
 def _groups(evidence: Evidence, history: ObjectHistory, writes: Sequence[StoredWrite]) -> list[FieldGroup]:

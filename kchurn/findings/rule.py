@@ -141,6 +141,10 @@ class Result:
         return self.summary_end is not None
 
     @property
+    def is_withdrawal(self) -> bool:
+        return self.settles_at == 0
+
+    @property
     def provisional(self) -> bool:
         return self.settles_at is not None or self.needs_peers is not None
 
@@ -155,6 +159,22 @@ class Result:
         if once_stopped is not None:
             settled = replace(self, progress="work", cost=FindingCost(), at_least="info", remark=once_stopped)
         return replace(self, settles_at=settles_at, settled=settled)
+
+
+def withdrawal(cause: Hashable, subject: ObjectKey, now: float) -> Result:
+    """It takes the place of a result that may have been finite, and is dropped at once."""
+    return Result(
+        cause=cause,
+        subject=subject,
+        cost=FindingCost(),
+        progress="work",
+        summary="",
+        advice="",
+        objects=(),
+        first=now,
+        last=now,
+        settles_at=0,
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

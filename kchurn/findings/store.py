@@ -65,6 +65,8 @@ class ResultStore:
         by_subject = self._causes.get(key, {})
         if old := by_subject.get(subject):
             held = self._successor(old, filed)
+        elif filed.result.is_withdrawal:
+            return
         elif not by_subject or self._results < MAX_RESULTS:
             held = _Held(filed, filed.result.last)
             self._results += 1

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Literal
 
 from kchurn.changes.excerpt import Excerpt, read, shown
 from kchurn.findings.thresholds import MAJOR_SHARE, USUAL_SHARE
+from kchurn.model.bounded import memoize
 from kchurn.model.wording import shorten
 
 Motion = Literal["time", "counter", "gauge"]
 Move = Literal["time", "up", "down"]
 
+_CACHE_BYTES = 2 << 20
 _BRIEF_CHARACTERS = 120
 MOVES_AN_ODD_ONE = 8  # one in this many may differ: a counter wraps, and `59s` becomes `1m0s`
 IDENTIFIER_CHARACTERS = 6  # a shorter word with no digit is just a word
@@ -53,7 +54,7 @@ _WORD = re.compile(r"[^\s,;:=\"'()\[\]{}<>]+")
 _MASK = "\0"
 
 
-@lru_cache(4096)
+@memoize(weigh=lambda stored, _: 2 * len(stored), budget_bytes=_CACHE_BYTES)
 def text(stored: bytes) -> str:
     found = read(stored)
     if isinstance(found, Excerpt):
@@ -110,9 +111,14 @@ def motion(pairs: Sequence[tuple[bytes, bytes]]) -> Motion | None:
     return "gauge"
 
 
-@lru_cache(4096)
 def move(old: bytes, new: bytes) -> Move | None:
     """How a value moved, if only its times or its numbers did."""
+    return _move((old, new))
+
+
+@memoize(weigh=lambda pair, _: sum(map(len, pair)), budget_bytes=_CACHE_BYTES)
+def _move(pair: tuple[bytes, bytes]) -> Move | None:
+    old, new = pair
     before = _TIME.sub(_MASK, text(old))
     after = _TIME.sub(_MASK, text(new))
     if before == after:

@@ -19,6 +19,7 @@ from kchurn.findings.tracing import repeated_owner
 from kchurn.findings.work import activity_of
 from kchurn.kube.documents import Document, ManagedFieldsEntry
 from kchurn.model import snapshot
+from kchurn.model.bounded import memoize
 from kchurn.model.changes import DiffLine, Edit, NetChange, Shape, YamlLine
 from kchurn.model.findings import Activity
 from kchurn.model.paths import Path, is_under, spell
@@ -39,6 +40,7 @@ LONGEST_ABOUT = 400  # characters: a reason, a kind and a name
 
 # For the detail of one object.
 MAX_FIELDS = 50
+DIFF_LINE_BYTES = 300  # beside its values
 MAX_OWNED_FIELDS = 200
 
 # For its net change.
@@ -184,7 +186,8 @@ def _blamed_paths(key: ObjectKey, blame: Case | None) -> list[Path]:
     return [path for _, result in results if result.subject == key for path in result.paths]
 
 
-@lru_cache(128)  # the screen asks for the same changes every second
+# The screen asks for the same changes every second.
+@memoize(weigh=lambda edits, _: sum(2 * len(edit.old + edit.new) + DIFF_LINE_BYTES for edit in edits))
 def _diff(edits: tuple[Edit, ...]) -> list[DiffLine]:
     return diff(edits)
 

@@ -11,7 +11,7 @@ from kchurn.state.evidence.lifecycles import is_finished
 from tests.findings.test_rounds import leads, told, warnings
 from tests.support.objects import make, pod_spec, stamp, workload
 from tests.support.simulation import Simulation
-from tests.support.stories import custom, set_status, suffix
+from tests.support.stories import custom, deployment, set_status, suffix, task_pod
 from tests.support.workloads import CONTROLLERS, Workload
 
 RUNNING = {"running": {}}
@@ -370,3 +370,53 @@ def test_a_request_that_comes_and_goes_is_not_blamed_for_what_grows_beside_it():
 
     [growth] = [one for one in told(story, seconds=200).findings if one.pattern == "growth"]
     assert (growth.writers, growth.fields) == (["operator"], ["metadata.annotations.history"])
+
+
+def test_a_pile_that_shrinks_again_is_withdrawn():
+    def story(sim):
+        owner = custom(sim, "Pool")
+        workers = []
+        for _ in range(3):
+            yield 40
+            workers += [sim.create(make("ConfigMap", "ns", sim.name(), owner=owner), "scaler") for _ in range(5)]
+        yield 30
+        for worker in workers[:9]:
+            sim.delete(worker)
+
+    assert [one.pattern for one in told(story, seconds=140).findings] == ["runaway"]
+    assert told(story, seconds=180).findings == []
+
+
+def test_a_drivers_workers_are_no_pile():
+    def story(sim):
+        driver = task_pod(sim, "driver", "submitter")
+        while True:
+            yield 4
+            task_pod(sim, f"driver-{sim.name()}", "client", owner=driver)
+
+    assert told(story, seconds=100).findings == []
+
+
+def test_pods_that_keep_failing_are_put_down_to_their_workload_and_not_to_kubernetes():
+    def story(sim):
+        _, _, pods, start = deployment(sim, 1)
+        while True:
+            yield 5
+            set_status(sim, pods[-1], "kubelet", phase="Failed", reason="Evicted")
+            start()
+
+    [finding] = warnings(told(story, seconds=120))
+    assert finding.summary.startswith("Deployment ns/") and '"Evicted"' in finding.summary and not finding.writers
+
+
+def test_what_happens_once_in_each_life_of_a_name_makes_no_hot_object():
+    def story(sim):
+        while True:
+            yield 1
+            widget = custom(sim, "Widget", "same", "operator")
+            for step in ("first", "second", "third"):
+                yield 0.5
+                set_status(sim, widget, "agent", **{step: True})
+            sim.delete(widget)
+
+    assert [one.pattern for one in told(story, seconds=90).findings] == ["recreate-loop"]

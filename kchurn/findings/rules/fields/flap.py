@@ -80,7 +80,8 @@ _FAILING = _Explanation(
 )
 _CHANGING_INPUT = _Explanation(
     "the same few values recur",
-    "Find the input that this field reports. If that really changes each time, nothing is wrong.",
+    "Find the input that this field reports. If that really changes each time, nothing is wrong. If not, the "
+    "writer may be picking one of several in no fixed order: it should sort them, and ignore its own updates.",
 )
 _OF_A_FAILURE = (_PROBE, _NEVER_READY, _UNSTEADY, _FAILING)
 

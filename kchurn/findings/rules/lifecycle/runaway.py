@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kchurn.findings import cost, fixes, naming, rhythm
-from kchurn.findings.rule import Cluster, Fix, Pattern, Result, Rule, Rules
+from kchurn.findings.rule import Cluster, Fix, Pattern, Result, Rule, Rules, withdrawal
 from kchurn.findings.thresholds import (
     BURST_SECONDS,
     FAST_SECONDS,
@@ -25,6 +25,7 @@ from kchurn.findings.thresholds import (
 from kchurn.findings.trend import keeps_growing
 from kchurn.kube.documents import Document, maps
 from kchurn.model.findings import FindingCost, Needs, Progress
+from kchurn.model.managers import is_built_in
 from kchurn.model.paths import in_pod_template
 from kchurn.model.requests import NAME_NOT_LOGGED
 from kchurn.model.resources import (
@@ -66,7 +67,10 @@ _COMPANIONS = re.compile(
 )
 _RANDOM_NAME = re.compile(r"[0-9a-f-]{8,}|(?=.*\d)[a-z0-9]{6,}")
 
-_FAILED_PODS = " Failed pods usually mean that a node keeps rejecting them."
+_FAILED_PODS = (
+    "`kubectl describe` on a failed pod says why: usually a node rejects or evicts it, for its requests or its limits. "
+    "Correct that in its template."
+)
 _NEW_REPLICA_SETS = "Something keeps changing the pod template, or a webhook mutates each ReplicaSet: stop that."
 _MUTATED = (
     "Its pod template does not change, so each ReplicaSet must be stored with a different one, and Kubernetes tries "
@@ -114,16 +118,19 @@ def check_workload(evidence: Evidence, group: Siblings) -> Result | None:
         remark = ""
         advice = f"{_NEW_REPLICA_SETS} {fixes.DELETE_IN_BATCHES}"
     elif failed >= MANY_EVENTS - 1:
-        remark = f"{failed} of the last {len(creates[-_SAMPLED:])} failed"
-        advice += _FAILED_PODS
+        remark = f"{failed} of the last {len(creates[-_SAMPLED:])} failed{_usual_reason(evidence, creates)}"
+        advice = f"{_FAILED_PODS} Until then: {advice}"
     elif wanted:
         remark = f"{wanted.pods} are wanted"
     else:
         return None
     is_mutated = group.resource == REPLICASETS and _keeps_its_template(evidence, owner, group.created)
-    verb = "makes Kubernetes create" if is_mutated else "creates"
-    place = f" for {evidence.describe(owner)}"
+    only_replaces = group.resource == PODS and all(is_built_in(event.writer.manager) for event in creates)
+    verb = "makes Kubernetes create" if is_mutated or only_replaces else "creates"
+    place = "" if only_replaces else f" for {evidence.describe(owner)}"
     result = _result(evidence, group, verb=verb, place=place, existing=existing, progress="loop")
+    if only_replaces:
+        result = replace(result, actors=[evidence.describe(owners[-1])], writers=())
     if is_mutated:
         result = replace(
             result, actors=["A mutating webhook probably"], writers=(), more_advice=partial(_mutators, evidence, owner)
@@ -173,13 +180,14 @@ def _is_helms_history(group: Creations) -> bool:
 
 
 def check_creator(evidence: Evidence, group: Creations) -> Result | None:
-    if group.net < LOOP_REPEATS:
+    if group.created < LOOP_REPEATS:
         return None
     if evidence.lifecycles.swept_resources.get(group.resource, 0) > group.first:
         return None  # a deletecollection removed an unknown number of them
     creates = group.creates
-    if not _only_rises(group, creates, LOOP_REPEATS):
-        return None
+    if group.net < LOOP_REPEATS or not _only_rises(group, creates, LOOP_REPEATS):
+        cause = (group.resource, (group.creator,) if group.creator else ())
+        return withdrawal(cause, all_of(group.resource), evidence.now)
     of_workloads = sum(_belongs_to_workload(group.resource, event.owner) for event in creates if event.owner)
     if 2 * of_workloads > len(creates) or not _is_steady(group, creates) or _is_helms_history(group):
         return None
@@ -203,7 +211,7 @@ def check_creator(evidence: Evidence, group: Creations) -> Result | None:
     if is_dangerous:
         return replace(result, at_least="warning")
     if group.resource == PODS and _failed(evidence, creates) >= MANY_EVENTS - 1:
-        return replace(result, remark="they fail", advice=result.advice + _FAILED_PODS)
+        return replace(result, remark="they fail", advice=f"{_FAILED_PODS} {result.advice}")
     times = [event.time for event in creates]
     once_stopped = "it has stopped" if times[-1] - group.first > LASTING_SECONDS else None
     return result.may_be_finite(rhythm.settles(times), once_stopped=once_stopped)
@@ -264,12 +272,19 @@ def _failed(evidence: Evidence, creates: Sequence[LifeEvent]) -> int:
     return sum(status.get("phase") == "Failed" for status in _statuses(evidence, creates))
 
 
+def _usual_reason(evidence: Evidence, creates: Sequence[LifeEvent]) -> str:
+    reasons = Counter(status.get("reason") for status in _statuses(evidence, creates))
+    return "".join(f', with the reason "{reason}"' for reason, _ in reasons.most_common(1) if reason)
+
+
 def _progress(evidence: Evidence, group: Creations, creates: Sequence[LifeEvent]) -> Progress:
     if _failed(evidence, creates) >= MANY_EVENTS - 1:
         return "loop"
     owners = {event.owner for event in creates if event.owner}
     if owners and all(owner.resource in (NODES, *JOBS) for owner in owners):
         return "work"
+    if group.resource == PODS and owners and all(owner.resource == PODS for owner in owners):
+        return "work"  # a driver's workers
     statuses = _statuses(evidence, creates)
     if any(map(is_finished, statuses)):  # the newest may still be running
         return "work"

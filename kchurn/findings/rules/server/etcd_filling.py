@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kchurn.findings import naming, trend
 from kchurn.findings.rhythm import lasts_between_scrapes
-from kchurn.findings.rule import Pattern, Result, Rule, Rules
+from kchurn.findings.rule import Pattern, Result, Rule, Rules, withdrawal
 from kchurn.findings.rules.server.etcd_forecast import (
     PAST_COMPACTION_SECONDS,
     Culprit,
@@ -77,7 +77,7 @@ def check(evidence: Evidence, history: StorageHistory) -> Iterator[Result]:
     if is_refusing or is_near:
         yield _full(evidence, recent, quota, used=used, is_refusing=is_refusing)
     if is_refusing or is_near or trend.has_stopped(trend.points_of(recent)):
-        yield _forecast_withdrawn(latest.time)
+        yield withdrawal("filling", _DATABASE, latest.time)  # the growth was finite, or has met the quota
 
 
 def _is_refusing(readings: Sequence[Reading]) -> bool:
@@ -182,23 +182,6 @@ def _result(
         last=last.time,
         lasts_seconds=lasts_between_scrapes(step_seconds),
     )
-
-
-def _forecast_withdrawn(now: float) -> Result:
-    """It takes the place of any forecast, and is dropped at once: the growth was finite, or has met the quota."""
-    over = Result(
-        cause="filling",
-        subject=_DATABASE,
-        cost=FindingCost(),
-        progress="work",
-        summary="",
-        advice="",
-        objects=(),
-        first=now,
-        last=now,
-        lasts_seconds=0,
-    )
-    return over.may_be_finite(settles_at=0)
 
 
 def _quota_text(quota: Quota) -> str:
