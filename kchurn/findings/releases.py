@@ -19,6 +19,8 @@ SHORTEST_RANDOM_CHARACTERS = 5  # a shorter value is not taken to be random; Hel
 LONG_WORD_CHARACTERS = 16  # no setting is one word of this length, time after time
 
 _NAMES_A_RELEASE = re.compile(r"image|(^|[^a-z])tag$|version|chart$", re.IGNORECASE)
+_NAMES_A_COMMIT = re.compile(r"release|commit|(^|[^a-z])git", re.IGNORECASE)
+_COMMIT = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
 _VERSION_OR_QUANTITY = re.compile(r"v?\d+(\.\d+){1,3}([-+].*)?|\d+(m|s|h|[KMGT]i?)")
 _MARKS_PODS = re.compile(r"([tT]emplate\.metadata|podMetadata)\.(annotations|labels)\b|\bpod(Annotations|Labels)\b")
 _WORD = re.compile(r"[A-Za-z0-9]+")
@@ -75,6 +77,8 @@ def _is_made_up(edit: Edit) -> bool:
     if len(edit.path) > 1 and edit.path[-2] in CONFIGURATION_REFERENCES:
         return False  # Kustomize names each version of a ConfigMap after its content
     old, new = values.text(edit.old), values.text(edit.new)
+    if _NAMES_A_COMMIT.search(_name(edit.path)) and _COMMIT.fullmatch(new) and not (old + new).isdigit():
+        return False
     if _VERSION_OR_QUANTITY.fullmatch(new) and values.move(edit.old, edit.new) != "time":
         return False
     if only_marks_pods(edit.path) or _is_a_revision(edit):

@@ -30,7 +30,7 @@ _NO_FAILURE = re.compile(
     rf"""(?<![\w./-])(?:no|zero|without|0(?:(?:/|\ of\ )\d+)?)\ (?:\w+s\ )?(?:{_FAILURE_WORDS})
     |(?:error|fail|unavailable|invalid)[a-z]{{0,10}}"?
         (?:={_NONE}(?=\ )|[:=]\ ?{_NONE}(?=\.?$|\.\ |[,;)\]}}\n]|\ \w+[:=]))
-    |timeout[:=\ ]\ ?\d[\d.hms]*\b(?!\ exceeded)
+    |timeout(?:[:=\ ]\ ?|\ of\ )\d[\d.hms]*\b(?!\ exceeded|\ reached)
     """,
     re.IGNORECASE | re.VERBOSE,
 )

@@ -118,6 +118,7 @@ def test_growth_measures_only_what_a_limit_counts(kind, annotation_bytes, data_b
         "Error: null pointer",
         "dial tcp: i/o timeout",
         "timeout 30s exceeded",
+        "timeout of 30s exceeded",
         "Get /api?timeout=32s: context deadline exceeded",
         "the server answered 503",
     ],
@@ -137,6 +138,7 @@ def test_a_message_that_tells_of_a_failure(message):
         '{"failed": false, "error": null}',
         "3 ready, 0 unavailable",
         "waiting, timeout 5m",
+        "detecting drift with a timeout of 9m30s",
         "applied 500 objects",
     ],
 )
@@ -420,3 +422,15 @@ def test_what_happens_once_in_each_life_of_a_name_makes_no_hot_object():
             sim.delete(widget)
 
     assert [one.pattern for one in told(story, seconds=90).findings] == ["recreate-loop"]
+
+
+@pytest.mark.parametrize(("name", "patterns"), [("git-commit", []), ("release", []), ("nonce", ["regenerated"])])
+def test_a_new_commit_is_a_release(name, patterns):
+    def story(sim):
+        settings = sim.create(make("ConfigMap", "ns", "settings", data={name: "0a1b2c3"}))
+        while True:
+            yield 40
+            commit = f"{sim.rng.getrandbits(160):040x}"
+            sim.patch(settings, {"data": {name: commit}}, "kustomize-controller")
+
+    assert [one.pattern for one in warnings(told(story, seconds=400))] == patterns

@@ -47,7 +47,8 @@ _NEVER_READY = _Explanation(
 _TWO_SOURCES = _Explanation(
     "two sources may each want their own value",
     "The values say what each source is. Look for a second installation of the writer (an audit log tells them "
-    "apart), or two objects that name this one as their target. Remove one, or give each its own objects.",
+    "apart), or two objects that name this one as their target. Remove one, or give each its own objects. Replicas of "
+    "the writer can disagree too, if they started with different settings or certificates: restart them.",
 )
 _ROLLED_BACK = _Explanation(
     "an upgrade may keep failing, and being rolled back",
