@@ -63,7 +63,9 @@ def _of_twins(case: Case, evidence: Evidence, if_rivals: Fix) -> tuple[str, Fix]
     summary = f"{_by_actors(case, _what_is_done(case, evidence))}; two installations run, {names}"
     if if_rivals.prose == case.lead.advice:
         return summary, if_rivals
-    return summary, Fix(f"{if_rivals.prose} If an audit log shows that only one writes it: {case.lead.advice}")
+    return summary, Fix(
+        f"If both write it, which an audit log would show: {if_rivals.prose} If not: {case.lead.advice}"
+    )
 
 
 def _of_lead(case: Case, evidence: Evidence) -> tuple[str, Fix]:
