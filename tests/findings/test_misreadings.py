@@ -434,3 +434,15 @@ def test_a_new_commit_is_a_release(name, patterns):
             sim.patch(settings, {"data": {name: commit}}, "kustomize-controller")
 
     assert [one.pattern for one in warnings(told(story, seconds=400))] == patterns
+
+
+def test_one_large_addition_elsewhere_does_not_hide_steady_growth():
+    def story(sim):
+        widget = custom(sim, "Widget")
+        yield 1
+        sim.patch(widget, {"spec": {"script": "x" * 1500}}, "installer")
+        for times in itertools.count(1):
+            yield 5
+            set_status(sim, widget, "operator", log="ran;" * 3 * times)
+
+    assert [one.fields for one in warnings(told(story, seconds=120))] == [["status.log"]]

@@ -52,17 +52,26 @@ class _Limit(NamedTuple):
 
 
 def check(evidence: Evidence, subject: ObjectWrites) -> Result | None:
-    """It measures the section that has gained most, since other writes come in between, such as its status."""
+    """It measures the section that grows most often, since other writes come in between, such as its status."""
     writes = [write for write in subject.writes if write.shape.paths and write.size_bytes]
     sizes = [write.size_bytes for write in writes]
     if len(sizes) <= COMMON_REPEATS or sizes[-1] - min(sizes) < COMMON_REPEATS * LEAST_STEP_BYTES:
         return None
-    gains: Counter[Path] = Counter()
-    for edit in (edit for write in writes for edit in write.edits):
-        gains[edit.path[:1]] += _value_bytes(edit.new) - _value_bytes(edit.old)
-    [(section, _)] = gains.most_common(1)
+    rises: Counter[Path] = Counter()
+    for write in writes:
+        for section, gained_bytes in _gains(write).items():
+            rises[section] += (gained_bytes > NOISE_BYTES) - (gained_bytes < -NOISE_BYTES)
+    [(section, _)] = rises.most_common(1)
     own = [write for write in writes if any(path[:1] == section for path in write.shape.paths)]
     return _growth(evidence, subject, own[-_RECENT_WRITES:])
+
+
+def _gains(write: StoredWrite) -> Counter[Path]:
+    """In bytes, by section."""
+    gains: Counter[Path] = Counter()
+    for edit in write.edits:
+        gains[edit.path[:1]] += _value_bytes(edit.new) - _value_bytes(edit.old)
+    return gains
 
 
 def _value_bytes(stored: bytes) -> int:
