@@ -162,9 +162,11 @@ _REACH_A_SLICE = {resource: partial(can_reach_a_slice, resource) for resource in
 def repeated_owner(evidence: Evidence, key: ObjectKey) -> ObjectKey | None:
     """The Service or Endpoints whose writes are enough to explain most of a slice's, which Kubernetes makes."""
     history = evidence.history.get(key)
-    if not history or not history.owner or key.resource != SLICES:
-        return None
+    if not history:  # the slice is read only as context, and nothing says that a mirror is written by another
+        return evidence.routing.mirrored(key)
     owner = history.owner
+    if not owner or key.resource != SLICES:
+        return None
     repeats = sum(kept.count for shape, kept in history.shapes.items() if is_kubernetes(Link(key, shape)))
     if owner.resource != ENDPOINTS or evidence.watches.watching(ENDPOINTS, owner.namespace):
         original = evidence.history.get(owner)
